@@ -1,0 +1,9 @@
+// Compiled with wider instructions than the rest. Put nothing else here: the linker could choose
+// this file's copy of an inline function for callers on any CPU.
+#include "select/deciders.hpp"
+
+namespace wavetune::detail {
+
+constexpr Deciders kAvx512Deciders = deciders_for<core::Floats16>("avx512");
+
+}  // namespace wavetune::detail

@@ -1,0 +1,138 @@
+#include "store/files.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <memory>
+#include <system_error>
+
+#include "select/fail.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr unsigned kChunkBytes = 1 << 16;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : fs::path(".");
+}
+
+/// Takes over `descriptor`. Returns false, with errno set, on failure.
+bool write_and_close(int descriptor, std::string_view bytes, bool compress) {
+  // In mode T zlib writes the bytes as they are.
+  gzFile file = gzdopen(descriptor, compress ? "wb" : "wbT");
+  if (file == nullptr) {
+    close(descriptor);
+    return false;
+  }
+  const bool written = gzfwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
+  return gzclose(file) == Z_OK && written;
+}
+
+/// A device or a pipe, such as /dev/stdout: renaming a file over it would destroy it.
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, std::size_t limit_bytes) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) reject("{} is a folder, not a file", path.string());
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
+  if (!file) reject("cannot read {}: {}", path.string(), last_error());
+
+  std::string bytes;
+  for (int count = 1; count > 0;) {
+    const std::size_t before = bytes.size();
+    bytes.resize(before + kChunkBytes);
+    count = gzread(file.get(), bytes.data() + before, kChunkBytes);
+    bytes.resize(before + static_cast<std::size_t>(std::max(count, 0)));
+    if (bytes.size() > limit_bytes) {
+      reject("{} holds more than the limit of {} MiB", path.string(), limit_bytes >> 20);
+    }
+  }
+  int status = Z_OK;
+  gzerror(file.get(), &status);
+  if (status == Z_ERRNO) reject("cannot read {}: {}", path.string(), last_error());
+  if (status != Z_OK) reject("{} is a damaged or cut-short gzip file", path.string());
+  return bytes;
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  const bool compress = path.extension() == ".gz";
+  if (is_stream(path)) {
+    const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor >= 0 && write_and_close(descriptor, bytes, compress)) return;
+    fail("cannot write {}: {}", path.string(), last_error());
+  }
+
+  std::error_code unresolved;
+  fs::path target = fs::canonical(path, unresolved);  // A link keeps pointing at the new contents.
+  if (unresolved) target = path;
+  static std::atomic<unsigned> serial{0};
+  const fs::path draft = folder_of(target) / fmt::format(".wavetune-{}-{}-{}.tmp", gethostid(),
+                                                         getpid(), serial.fetch_add(1));
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor < 0 || !write_and_close(descriptor, bytes, compress) ||
+      rename(draft.c_str(), target.c_str()) != 0) {
+    const std::string cause = last_error();
+    unlink(draft.c_str());
+    fail("cannot write {}: {}", path.string(), cause);
+  }
+}
+
+void require_writable(const fs::path& path) {
+  if (is_stream(path)) return;
+  std::error_code ignored;
+  if (path.empty()) reject("the name of the output file is empty");
+  if (fs::is_directory(path, ignored)) reject("{} is a folder, not a file", path.string());
+  if (!fs::is_directory(folder_of(path), ignored)) {
+    reject("cannot write {}: there is no folder {}", path.string(), folder_of(path).string());
+  }
+  if (access(folder_of(path).c_str(), W_OK) != 0) {
+    reject("cannot write {}: {}", path.string(), last_error());
+  }
+}
+
+fs::path cache_folder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return fs::path(value != nullptr ? value : "");
+  };
+  if (fs::path own = variable("WAVETUNE_CACHE_DIR"); !own.empty()) return own;
+  if (const fs::path xdg = variable("XDG_CACHE_HOME"); !xdg.empty()) return xdg / "wavetune";
+  const fs::path home = variable("HOME");
+  return home.empty() ? fs::path(".wavetune-cache") : home / ".cache" / "wavetune";
+}
+
+std::optional<std::string> read_cached(const fs::path& name) {
+  try {
+    return read_file(cache_folder() / name);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool write_cached(const fs::path& name, std::string_view bytes) {
+  const fs::path path = cache_folder() / name;
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  try {
+    write_file(path, bytes);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace wavetune::detail

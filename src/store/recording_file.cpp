@@ -1,0 +1,216 @@
+#include "store/recording_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <unordered_map>
+
+#include "select/expression.hpp"
+#include "select/fail.hpp"
+#include "select/shapes.hpp"
+#include "select/table.hpp"
+#include "select/text.hpp"
+#include "store/files.hpp"
+#include "store/shape_file.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+/// Parameters that WaveTune reads itself, and so spells one way and takes only as integers.
+constexpr std::array<std::string_view, 8> kKnownParameters{"block_m",   "block_n",   "block_k",
+                                                           "split_k",   "cluster_m", "cluster_n",
+                                                           "num_warps", "num_stages"};
+
+constexpr std::array<std::pair<const char*, int Resources::*>, 3> kResourceColumns{{
+    {"registers", &Resources::registers},
+    {"shared_bytes", &Resources::shared_bytes},
+    {"wave_blocks", &Resources::wave_blocks},
+}};
+
+constexpr std::array<std::pair<const char*, double>, 3> kLatencyColumns{
+    {{"latency_us", 1}, {"latency_ms", 1e3}, {"latency_ns", 1e-3}}};
+
+struct ParameterColumn {
+  std::size_t column;
+  std::string name;
+  bool integer_only;
+};
+
+ParameterColumn parameter_column(const Family& family, std::size_t column,
+                                 const std::string& name) {
+  for (const std::string* text : {&family.blocks, &family.loops, &family.bytes}) {
+    const Expression expression(*text);
+    for (const std::string& used : expression.names()) {
+      if (lower_case(used) == lower_case(name)) return {column, used, true};
+    }
+  }
+  const std::string plain = replace_all(lower_case(name), "block_size_", "block_");
+  if (std::ranges::count(kKnownParameters, plain) > 0) return {column, plain, true};
+  return {column, name, false};
+}
+
+class RecordingParser {
+ public:
+  RecordingParser(std::string bytes, const std::string& name, RecordingBuilder& builder)
+      : builder_(builder),
+        reader_(std::move(bytes), name, shape_columns(builder.family())),
+        shape_(builder.family(), reader_) {
+    for (std::size_t column = 0; column < reader_.header().size(); ++column) {
+      if (!shape_.holds(column) && !reader_.header()[column].empty()) classify(column);
+    }
+    if (!latency_) reader_.reject_row("the header has no column latency_us (or latency_ms)");
+    if (parameters_.empty()) reader_.reject_row("the header has no column for a config parameter");
+  }
+
+  void parse() {
+    while (reader_.next()) {
+      const Shape& shape = shape_.read(reader_);
+      builder_.add(shape, config(), latency_us());
+    }
+  }
+
+ private:
+  void classify(std::size_t column) {
+    const std::string name = lower_case(reader_.header()[column]);
+    for (const auto& [title, unit_us] : kLatencyColumns) {
+      if (name != title) continue;
+      if (latency_) reader_.reject_row("the header has two latency columns; keep one");
+      latency_ = column;
+      unit_us_ = unit_us;
+      return;
+    }
+    for (const auto& [title, member] : kResourceColumns) {
+      if (name != title) continue;
+      resources_.emplace_back(column, member);
+      return;
+    }
+    ParameterColumn parameter =
+        parameter_column(builder_.family(), column, reader_.header()[column]);
+    if (std::ranges::count(parameters_, parameter.name, &ParameterColumn::name) > 0) {
+      reader_.reject_row(fmt::format("two columns both mean {}", parameter.name));
+    }
+    parameters_.push_back(std::move(parameter));
+  }
+
+  /// The current row's config. Its cells are parsed only the first time that they are seen.
+  std::size_t config() {
+    std::string key;
+    for (const ParameterColumn& parameter : parameters_)
+      (key += reader_.text(parameter.column)) += '\0';
+    for (const auto& resource : resources_) (key += reader_.text(resource.first)) += '\0';
+    if (const auto seen = config_of_.find(key); seen != config_of_.end()) return seen->second;
+
+    const Config config = parse_config();
+    try {
+      std::vector<Config> pair{config};
+      if (!builder_.configs().empty()) pair.insert(pair.begin(), builder_.configs().front());
+      validate_configs(builder_.family(), pair);
+    } catch (const InputError& error) {
+      reader_.reject_row(error.what());
+    }
+    const std::size_t index = builder_.add_config(config, parse_resources());
+    if (index >= kMostConfigs) {
+      reader_.reject_row(fmt::format(
+          "there are more than {} configs; every column that is not a shape, a resource or the "
+          "latency is read as a parameter",
+          kMostConfigs));
+    }
+    config_of_.emplace(std::move(key), index);
+    return index;
+  }
+
+  [[nodiscard]] Config parse_config() const {
+    Config config;
+    for (const ParameterColumn& parameter : parameters_) {
+      if (parameter.integer_only || reader_.try_integer(parameter.column)) {
+        config.set(parameter.name, reader_.integer(parameter.column));
+      } else {
+        config.set(parameter.name, std::string(reader_.text(parameter.column)));
+      }
+    }
+    return config;
+  }
+
+  [[nodiscard]] Resources parse_resources() const {
+    Resources resources;
+    for (const auto& [column, member] : resources_) {
+      const std::int64_t value = reader_.text(column).empty() ? 0 : reader_.integer(column);
+      if (value < 0 || value > 1 << 30) reader_.reject_cell(column, "must be from 0 to 2^30");
+      resources.*member = static_cast<int>(value);
+    }
+    return resources;
+  }
+
+  [[nodiscard]] double latency_us() const {
+    constexpr double kFailed = std::numeric_limits<double>::infinity();
+    const std::size_t column = latency_.value();
+    if (reader_.text(column).empty()) return kFailed;
+    const double value = reader_.number(column) * unit_us_;
+    if (std::isnan(value) || value == kFailed) return kFailed;
+    if (value < 1e-3 || value > 1e10) {
+      reader_.reject_cell(column,
+                          "must be from 1 ns to 10,000 s, or empty, inf or nan if it failed");
+    }
+    return value;
+  }
+
+  RecordingBuilder& builder_;
+  CsvReader reader_;
+  ShapeColumns shape_;
+  std::vector<ParameterColumn> parameters_;
+  std::vector<std::pair<std::size_t, int Resources::*>> resources_;
+  std::optional<std::size_t> latency_;
+  double unit_us_ = 1;
+  std::unordered_map<std::string, std::size_t> config_of_;
+};
+
+}  // namespace
+
+void parse_recording(std::string bytes, const std::string& name, RecordingBuilder& builder) {
+  RecordingParser(std::move(bytes), name, builder).parse();
+}
+
+Recording read_recordings(std::span<const std::filesystem::path> paths, const Family& family) {
+  RecordingBuilder builder(family);
+  for (const std::filesystem::path& path : paths) {
+    parse_recording(read_file(path), path.string(), builder);
+  }
+  if (builder.shape_count() == 0) {
+    reject("{} has no rows", paths.empty() ? "the recording" : paths.front().string());
+  }
+  return builder.build();
+}
+
+std::string recording_header(const Family& family, const Config& any_config) {
+  std::vector<std::string> cells = shape_columns(family);
+  append_names(cells, any_config);
+  for (const auto& resource : kResourceColumns) cells.emplace_back(resource.first);
+  cells.emplace_back("latency_us");
+  return csv_row(cells);
+}
+
+std::string recording_row(const Family& family, const Shape& shape, const Config& config,
+                          const Config& any_config, const Resources& resources, double latency_us) {
+  std::vector<std::string> cells = shape_cells(family, shape);
+  append_values(cells, config, any_config);
+  for (const auto& resource : kResourceColumns) {
+    const int value = resources.*resource.second;
+    cells.push_back(value > 0 ? std::to_string(value) : "");
+  }
+  cells.push_back(fmt::format("{}", static_cast<float>(latency_us)));
+  return csv_row(cells);
+}
+
+std::string to_csv(const Recording& recording) {
+  const Config& any_config = recording.configs.front();
+  std::string text = recording_header(recording.family, any_config);
+  for (const Trial& trial : recording.trials) {
+    for (const Timing& timing : trial.timings) {
+      text += recording_row(recording.family, trial.shape, recording.configs[timing.config],
+                            any_config, recording.resources[timing.config], timing.latency_us);
+    }
+  }
+  return text;
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,288 @@
+#include "store/table_file.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "select/shapes.hpp"
+#include "select/text.hpp"
+#include "store/encoding.hpp"
+#include "store/files.hpp"
+
+namespace wavetune {
+
+// NOLINTBEGIN: the macros' expansions are not ours to tidy.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dimension, name, min, max, multiple)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Score, geomean, p95, worst, shapes, unmeasured, failed)
+
+namespace detail {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, name, architecture, sms, warp_threads, threads_per_sm,
+                                   blocks_per_sm, registers_per_sm, shared_bytes_per_sm,
+                                   shared_bytes_per_block, l2_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance, kernel, kernel_fingerprint, compiler, cache_policy,
+                                   timer)
+// NOLINTEND
+
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kFormat = "wavetune-table";
+constexpr int kVersion = 1;
+constexpr std::size_t kLargestTableBytes = std::size_t{16} << 20;
+constexpr int kDeepestNesting = 32;
+
+/// The shortest decimal that reads back as the same float.
+Json short_number(float value) {
+  if (value == 0) return 0;
+  return parse_number(fmt::format("{}", value)).value();
+}
+
+/// The library would turn 1.5, or 2^64 - 1, into an integer without a word.
+std::int64_t exact_integer(const Json& value) {
+  if (!value.is_number_integer() ||
+      (value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX)) {
+    reject("{} is not a 64-bit integer", quote(value.dump()));
+  }
+  return value.get<std::int64_t>();
+}
+
+const Json& array_of(const Json& value, std::size_t size, const char* what) {
+  if (!value.is_array() || value.size() != size) reject("{} must have {} numbers", what, size);
+  return value;
+}
+
+void append_indices(std::vector<int>& indices, const Json& list) {
+  for (const Json& index : list) {
+    indices.push_back(
+        static_cast<int>(std::clamp<std::int64_t>(exact_integer(index), -1, INT32_MAX)));
+  }
+}
+
+Json write_model(const WaveModel& model) {
+  Json curves = Json::array();
+  for (const core::Curve& curve : model.curves) {
+    Json coefficients = Json::array();
+    for (const float value : curve.coefficients) coefficients.push_back(short_number(value));
+    curves.push_back({{"sms", short_number(curve.sms)},
+                      {"resident", short_number(curve.resident)},
+                      {"coefficients", coefficients}});
+  }
+  return {{"curves", curves}, {"bands", model.bands}};
+}
+
+WaveModel read_wave(const Json& json) {
+  WaveModel model;
+  for (const Json& entry : json.at("curves")) {
+    core::Curve curve{entry.at("sms").get<float>(), entry.at("resident").get<float>(), {}};
+    const Json& values =
+        array_of(entry.at("coefficients"), std::size(curve.coefficients), "a curve");
+    for (std::size_t i = 0; i < values.size(); ++i) curve.coefficients[i] = values[i].get<float>();
+    model.curves.push_back(curve);
+  }
+  for (const Json& band : json.at("bands")) append_indices(model.bands.emplace_back(), band);
+  return model;
+}
+
+Json write_model(const BilinearModel& model) {
+  Json macros = Json::array();
+  const auto anchors = std::ssize(model.loop_anchors);
+  for (const BilinearModel::Macro& macro : model.macros) {
+    Json planes = Json::array();
+    for (const core::Plane& plane : macro.planes) {
+      planes.push_back({plane.alpha, plane.beta, plane.gamma, plane.delta});
+    }
+    Json micro = Json::array();
+    for (auto row = macro.micro.begin(); row != macro.micro.end(); row += anchors) {
+      micro.push_back(std::vector(row, row + anchors));
+    }
+    macros.push_back({{"planes", planes}, {"micro", micro}, {"least_us", macro.least_us}});
+  }
+  return {{"loop_anchors", model.loop_anchors}, {"macros", macros}};
+}
+
+BilinearModel read_bilinear(const Json& json) {
+  BilinearModel model;
+  json.at("loop_anchors").get_to(model.loop_anchors);
+  for (const Json& entry : json.at("macros")) {
+    BilinearModel::Macro& macro = model.macros.emplace_back();
+    entry.at("least_us").get_to(macro.least_us);
+    for (const Json& plane : entry.at("planes")) {
+      const auto values = array_of(plane, 4, "a plane").get<std::array<double, 4>>();
+      macro.planes.push_back({values[0], values[1], values[2], values[3]});
+    }
+    for (const Json& row : entry.at("micro")) {
+      append_indices(macro.micro, array_of(row, model.loop_anchors.size(), "a micro row"));
+    }
+  }
+  return model;
+}
+
+void write_configs(Json& json, const Table& table) {
+  for (const auto& entry : table.configs.front().entries())
+    json["parameters"].push_back(entry.first);
+  for (const Config& config : table.configs) {
+    Json values = Json::object();
+    for (const auto& entry : config.entries()) {
+      std::visit([&](const auto& value) { values[entry.first] = value; }, entry.second);
+    }
+    json["configs"].push_back(std::move(values));
+  }
+}
+
+std::vector<Config> read_configs(const Json& json) {
+  const auto names = json.at("parameters").get<std::vector<std::string>>();
+  if (names.size() > 256) reject("there are more than 256 parameters");
+  std::vector<Config> configs;
+  for (const Json& values : json.at("configs")) {
+    Config& config = configs.emplace_back();
+    for (const std::string& name : names) {
+      const Json& value = values.at(name);
+      config.set(name, value.is_string() ? Config::Value(value.get<std::string>())
+                                         : Config::Value(exact_integer(value)));
+    }
+    if (values.size() != config.entries().size())
+      reject("a config has a parameter that is not listed");
+  }
+  return configs;
+}
+
+Table read_table(const Json& json) {
+  if (!json.is_object() || json.value("format", Json()) != kFormat) {
+    reject("it is JSON, but not a WaveTune table");
+  }
+  if (const std::int64_t version = exact_integer(json.at("version")); version != kVersion) {
+    reject("it has format version {}, and this WaveTune reads version {}; upgrade it or tune again",
+           version, kVersion);
+  }
+  Table table;
+  table.family.kind = family_kind(json.at("family").get<std::string>());
+  json.at("profiled_range").get_to(table.family.dimensions);
+  if (table.family.kind == Family::Kind::custom) {
+    json.at("mapping").at("blocks").get_to(table.family.blocks);
+    json.at("mapping").at("loops").get_to(table.family.loops);
+    json.at("mapping").at("bytes").get_to(table.family.bytes);
+  }
+  json.at("device").get_to(table.device);
+  json.at("provenance").get_to(table.provenance);
+  table.configs = read_configs(json);
+
+  const Json& model = json.at("model");
+  const auto kind = model.at("kind").get<std::string>();
+  if (kind != "wave" && kind != "bilinear") reject("its model {} is not known", quote(kind));
+  if (kind == "wave") table.model = read_wave(model);
+  if (kind == "bilinear") table.model = read_bilinear(model);
+
+  if (const Json& held_out = json.at("held_out"); !held_out.is_null()) {
+    table.held_out = held_out.get<Score>();
+    held_out.at("method").get_to(table.held_out_method);
+  }
+  return table;
+}
+
+/// The parser keeps its own stack, but copying or printing a deep value would overflow ours.
+void limit_nesting(std::string_view text) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > kDeepestNesting) {
+      reject("it nests deeper than {} levels", kDeepestNesting);
+    }
+  }
+}
+
+std::string compact(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+/// Top-level values one to a line, and the entries of long lists likewise.
+std::string laid_out(const Json& value, int depth) {
+  const bool spread = value.is_structured() && !value.empty() && compact(value).size() > 400 &&
+                      (depth < 2 || (depth == 2 && value.is_array()));
+  if (!spread) return compact(value);
+  std::vector<std::string> lines;
+  for (const auto& item : value.items()) {
+    lines.push_back(std::string(depth + 1, ' ') +
+                    (value.is_object() ? compact(item.key()) + ": " : "") +
+                    laid_out(item.value(), depth + 1));
+  }
+  return fmt::format("{}\n{}\n{}{}", value.is_object() ? '{' : '[', join(lines, ",\n"),
+                     std::string(depth, ' '), value.is_object() ? '}' : ']');
+}
+
+}  // namespace
+
+std::string to_json(const Table& table) {
+  Json json{{"format", kFormat},
+            {"version", kVersion},
+            {"family", family_name(table.family.kind)},
+            {"profiled_range", table.family.dimensions},
+            {"device", table.device},
+            {"provenance", table.provenance},
+            {"parameters", Json::array()},
+            {"held_out", nullptr}};
+  if (table.family.kind == Family::Kind::custom) {
+    json["mapping"] = {{"blocks", table.family.blocks},
+                       {"loops", table.family.loops},
+                       {"bytes", table.family.bytes}};
+  }
+  write_configs(json, table);
+  json["model"] = std::visit([](const auto& model) { return write_model(model); }, table.model);
+  json["model"]["kind"] = model_name(table);
+  if (table.held_out) {
+    json["held_out"] = *table.held_out;
+    json["held_out"]["method"] = table.held_out_method;
+  }
+  return laid_out(json, 0) + '\n';
+}
+
+Table parse_table(std::string text) {
+  if (text.size() > kLargestTableBytes) reject("it is larger than 16 MiB");
+  text = to_utf8(std::move(text));
+  limit_nesting(text);
+  try {
+    return read_table(Json::parse(text));
+  } catch (const Json::parse_error& error) {
+    reject("it is not JSON, or is cut short (at byte {})", error.byte);
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    reject("{}", what.substr(what.find("] ") + 2, 200));
+  }
+}
+
+std::filesystem::path installed_table(Family::Kind family, const Device& device) {
+  return cache_folder() / "tables" /
+         fmt::format("{}-{}.json", family_name(family), short_name(device));
+}
+
+}  // namespace detail
+
+Selector Selector::from_json(std::string_view text) {
+  try {
+    return detail::Engine::selector(detail::parse_table(std::string(text)));
+  } catch (const InputError& error) {
+    detail::reject("not a usable table: {}", error.what());
+  }
+}
+
+Selector Selector::load(const std::filesystem::path& path) {
+  const std::string text = detail::read_file(path, detail::kLargestTableBytes);
+  try {
+    return from_json(text);
+  } catch (const InputError& error) {
+    detail::reject("{} is {}", path.string(), error.what());
+  }
+}
+
+void Selector::save(const std::filesystem::path& path) const {
+  detail::write_file(path, detail::to_json(engine_->table()));
+}
+
+}  // namespace wavetune
