@@ -1,0 +1,154 @@
+#include "fit/fit.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "fit/portfolio.hpp"
+#include "fit/scoring.hpp"
+#include "fit/wave_fit.hpp"
+#include "select/fail.hpp"
+#include "select/numbers.hpp"
+#include "select/shapes.hpp"
+#include "select/text.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+/// A config that never comes this close to the best is not worth a curve.
+constexpr double kContenderSlowdown = 1.10;
+constexpr int kMostWaves = 1024;
+
+/// 1 for each trial; those in the workload together weigh as much again as all the trials do.
+std::vector<double> trial_weights(const Recording& recording, const Workload& workload) {
+  std::map<Shape, double> weight_of;
+  double total = 0;
+  for (const WeightedShape& entry : workload) {
+    weight_of[entry.shape] += entry.weight;
+    total += entry.weight;
+  }
+  std::vector<double> weights;
+  for (const Trial& trial : recording.trials) {
+    const auto found = weight_of.find(trial.shape);
+    const double share = found == weight_of.end() ? 0 : found->second / total;
+    weights.push_back(1 + share * static_cast<double>(recording.trials.size()));
+  }
+  return weights;
+}
+
+void fit_wave(Table& table, const Recording& all, const FitOptions& options) {
+  const Recording recording = with_contenders(all, kContenderSlowdown);
+  const std::vector<double> weights = trial_weights(recording, options.workload);
+  Portfolio portfolio = choose_portfolio(recording, fit_curves(recording, table.device, weights),
+                                         weights, options.max_configs);
+  for (const std::size_t c : portfolio.configs) table.configs.push_back(recording.configs[c]);
+  table.model = std::move(portfolio.model);
+}
+
+void fit_paper(Table& table, const Recording& recording, const FitOptions& options,
+               BilinearForm form) {
+  BilinearModel model =
+      fit_bilinear(recording, table.device.sms, options.waves,
+                   options.loop_anchors.empty() ? usual_loop_anchors(recording.family.kind)
+                                                : options.loop_anchors,
+                   form);
+  std::map<int, int> kept_as;
+  for (BilinearModel::Macro& macro : model.macros) {
+    for (int& config : macro.micro) {
+      const auto [entry, is_new] = kept_as.emplace(config, table.configs.size());
+      if (is_new) table.configs.push_back(recording.configs[config]);
+      config = entry->second;
+    }
+  }
+  table.model = std::move(model);
+}
+
+}  // namespace
+
+void validate_options(const FitOptions& options, const Family& family) {
+  if (options.max_configs < 1) reject("the most configs to keep must be at least 1");
+  if (options.waves < 1 || options.waves > kMostWaves) {
+    reject("the number of waves must be from 1 to {}, not {}", kMostWaves, options.waves);
+  }
+  if (options.loop_anchors.size() > 64) reject("there can be at most 64 loop anchors");
+  for (const double anchor : options.loop_anchors) {
+    if (!(anchor >= 1 && anchor <= 1e6))
+      reject("a loop anchor must be from 1 to 10^6, not {}", anchor);
+  }
+  double total = 0;
+  for (const WeightedShape& entry : options.workload) {
+    validate_shape(family, entry.shape);
+    if (!(entry.weight >= 0))
+      reject("a shape's weight must not be negative, as {} is", entry.weight);
+    total += entry.weight;
+  }
+  if (!options.workload.empty() && !(total > 0 && std::isfinite(total))) {
+    reject("the shapes' weights must have a finite sum above 0, not {}", total);
+  }
+}
+
+std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const Config& pins) {
+  std::vector<std::size_t> left = indices(configs.size());
+  for (const auto& pin : pins.entries()) {
+    std::set<Config::Value> offered;
+    for (const std::size_t c : left) {
+      if (const Config::Value* value = configs[c].find(pin.first)) offered.insert(*value);
+    }
+    std::vector<std::string> choices;
+    if (offered.empty()) {
+      for (const auto& entry : configs.front().entries()) choices.push_back(entry.first);
+      reject("cannot pin {}: the parameters are {}", quote(pin.first), join(choices, ", "));
+    }
+    if (!offered.contains(pin.second)) {
+      for (const Config::Value& value : offered) choices.push_back(to_string(value));
+      reject("no config{} has {}={}; choose from {}", left.size() < configs.size() ? " left" : "",
+             pin.first, to_string(pin.second), join(choices, ", "));
+    }
+    std::erase_if(left, [&](std::size_t c) { return *configs[c].find(pin.first) != pin.second; });
+  }
+  return left;
+}
+
+Recording with_pins(const Recording& recording, const Config& pins) {
+  if (pins.entries().empty()) return recording;
+  std::vector<Config> kept;
+  for (const std::size_t c : pinned_configs(recording.configs, pins))
+    kept.push_back(recording.configs[c]);
+  return recording.with_configs(kept);
+}
+
+Table fit_table(const Recording& recording, const Device& device, const FitOptions& options,
+                BilinearForm form) {
+  validate_options(options, recording.family);
+  const Recording pinned = with_pins(recording, options.pins);
+  if (std::ranges::none_of(pinned.trials,
+                           [](const Trial& trial) { return trial.best().has_value(); })) {
+    reject("there is nothing to fit: no config ran on any shape");
+  }
+  Table table;
+  table.family = spanning(pinned.family, pinned.shapes());
+  table.device = device;
+  if (options.model == Model::wave) {
+    fit_wave(table, pinned, options);
+  } else {
+    fit_paper(table, pinned, options, form);
+  }
+  return table;
+}
+
+Table fit_and_cross_validate(const Recording& recording, const Device& device,
+                             const FitOptions& options, const FitProgress& progress) {
+  Table table = fit_table(recording, device, options);
+  const Recording pinned = with_pins(recording, options.pins);
+  std::size_t fits_done = 0;
+  const Score score = summarise(cross_validate(pinned, [&](const Recording& part) {
+    if (progress) progress(++fits_done, kFolds + 1);
+    return table_picker(fit_table(part, device, options), pinned);
+  }));
+  if (score.shapes > 0) {
+    table.held_out = score;
+    table.held_out_method = "5-fold cross-validation over shapes";
+  }
+  return table;
+}
+
+}  // namespace wavetune::detail

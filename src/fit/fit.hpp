@@ -1,0 +1,33 @@
+// From a recording to a table.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "fit/bilinear_fit.hpp"
+#include "select/table.hpp"
+#include "store/recording.hpp"
+#include "wavetune/fit_options.hpp"
+
+namespace wavetune::detail {
+
+/// Throws InputError, naming the option.
+void validate_options(const FitOptions& options, const Family& family);
+
+/// The indices of the configs that have the pinned values. Throws InputError if there are none.
+std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const Config& pins);
+
+/// The recording without the configs that the pins rule out.
+Recording with_pins(const Recording& recording, const Config& pins);
+
+/// Leaves the provenance and the held-out score empty. Throws InputError if nothing ever ran.
+Table fit_table(const Recording& recording, const Device& device, const FitOptions& options,
+                BilinearForm form = BilinearForm::whole);
+
+using FitProgress = std::function<void(std::size_t fits_done, std::size_t fits)>;
+
+/// `fit_table`, with a held-out score from fitting again without each fifth of the shapes.
+Table fit_and_cross_validate(const Recording& recording, const Device& device,
+                             const FitOptions& options, const FitProgress& progress = {});
+
+}  // namespace wavetune::detail

@@ -1,0 +1,44 @@
+// A subject's measurements, kept in the cache folder from run to run.
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <span>
+
+#include "store/recording.hpp"
+#include "tune/measurer.hpp"
+
+namespace wavetune::detail {
+
+/// The file is a recording that grows by a shape at a time, so a run that is killed loses only the
+/// shape that it was on. Without a usable cache folder the journal lives in memory alone.
+class Journal {
+ public:
+  /// Loads what was measured of this kernel, compiler, GPU and cache policy; if `fresh`, forgets it
+  /// at the first `add`.
+  Journal(const Subject& subject, bool fresh);
+
+  void set_resources(std::size_t config, const Resources& resources);
+  void add(const Shape& shape, std::span<const std::size_t> configs,
+           std::span<const double> latencies_us);
+
+  [[nodiscard]] bool has_shape(const Shape& shape) const { return builder_.has_shape(shape); }
+  [[nodiscard]] std::size_t shape_count() const { return builder_.shape_count(); }
+
+  /// With these of the subject's configs, in this order.
+  [[nodiscard]] Recording recording(std::span<const std::size_t> configs) const;
+
+ private:
+  void start_over();
+  void load();
+
+  const Subject& subject_;
+  std::filesystem::path name_;
+  RecordingBuilder builder_;
+  std::vector<Resources> resources_;
+  /// What the file must hold before rows are appended; empty once it does.
+  std::string opening_;
+  std::ofstream file_;
+};
+
+}  // namespace wavetune::detail

@@ -1,0 +1,57 @@
+// What the tuner asks of whatever runs the kernel.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "select/device.hpp"
+#include "select/provenance.hpp"
+#include "wavetune/config.hpp"
+#include "wavetune/family.hpp"
+
+namespace wavetune::detail {
+
+/// The thing being tuned. Elsewhere a config is an index into `configs`.
+struct Subject {
+  Family family;
+  Device device;
+  Provenance provenance;
+  std::vector<Config> configs;
+};
+
+/// What became of one config when it was compiled and checked.
+struct Readiness {
+  std::size_t config = 0;
+  Resources resources;
+  /// Why it cannot be used; empty if it can.
+  std::string failure;
+};
+
+class Measurer {
+ public:
+  /// Told how many configs are usable so far; returns false to leave the rest for another time.
+  using KeepGoing = std::function<bool(std::size_t usable)>;
+
+  virtual ~Measurer() = default;
+
+  [[nodiscard]] virtual const Subject& subject() const = 0;
+
+  /// Compiles and checks configs, roughly in the order given. Those not reached are not returned.
+  virtual std::vector<Readiness> prepare(std::span<const std::size_t> configs,
+                                         const KeepGoing& keep_going) = 0;
+
+  /// Whether the shape's data stays within the memory limit.
+  [[nodiscard]] virtual bool fits(const Shape& shape) const = 0;
+
+  /// The median of `repeats` interleaved runs of each prepared config, in microseconds; infinity
+  /// for one that cannot run this shape.
+  virtual std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
+                                      int repeats) = 0;
+
+  /// Seconds since the measurer was made: what the budget counts. A simulator keeps its own time.
+  [[nodiscard]] virtual double clock_s() const = 0;
+};
+
+}  // namespace wavetune::detail

@@ -1,0 +1,46 @@
+// What to measure next. A planner never measures: it is asked, and then told.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tune/journal.hpp"
+
+namespace wavetune::detail {
+
+struct Request {
+  Shape shape;
+  std::vector<std::size_t> configs;
+  int repeats = 1;
+};
+
+class Planner {
+ public:
+  virtual ~Planner() = default;
+
+  /// Nothing once the plan is done, or no request is expected to end in the time that is left.
+  virtual std::optional<Request> ask(double seconds_left) = 0;
+  /// The latencies for the last request, in its order.
+  virtual void tell(std::span<const double> latencies_us) = 0;
+
+  /// The share of the plan that is done; nothing if it simply runs until the time is up.
+  [[nodiscard]] virtual std::optional<double> share_done() const { return std::nullopt; }
+};
+
+/// What every planner works with. The references must outlive it.
+struct Campaign {
+  const Subject& subject;
+  /// The configs that may be requested.
+  std::span<const std::size_t> ready;
+  std::function<bool(const Shape&)> fits;
+  /// Holds what was measured before, and takes each finished shape.
+  Journal& journal;
+  std::uint64_t seed = 0;
+};
+
+/// What a run of this length costs the budget, with its launch and the idle time after it.
+inline double run_cost_s(double latency_us) { return (2 * latency_us + 12) * 1e-6; }
+
+}  // namespace wavetune::detail

@@ -1,0 +1,167 @@
+#include "tune/race_planner.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace wavetune::detail {
+namespace {
+
+/// The survey takes the smallest of these draws, spread over this many of them.
+constexpr std::size_t kSurveyDraws = 40;
+constexpr std::size_t kSurveySpread = 24;
+constexpr std::size_t kSurveyShapes = 8;
+/// More than this adds nothing but fitting time.
+constexpr std::size_t kMostShapesPerRun = 4000;
+constexpr std::size_t kFewestRunners = 6;
+constexpr std::size_t kMostFinalists = 16;
+/// One shape may take this share of the time that is left.
+constexpr double kShapeShare = 0.004;
+/// Or this, if the user named it. Its front runners may take ten times as much.
+constexpr double kLargestShare = 0.08;
+/// Single runs longer than this repeat to well within 1%.
+constexpr double kSteadyUs = 100;
+
+/// How much slower than the best a config may be forecast and still run.
+double margin(std::size_t tries) { return 1.08 + 2.5 / std::sqrt(static_cast<double>(tries + 1)); }
+
+}  // namespace
+
+RacePlanner::RacePlanner(Campaign campaign, Workload workload)
+    : campaign_(std::move(campaign)),
+      source_(campaign_, std::move(workload)),
+      first_shape_count_(campaign_.journal.shape_count()) {
+  if (campaign_.journal.recording(campaign_.ready).trials.size() >= kSurveyShapes) return;
+  std::vector<Shape> draws;
+  for (std::size_t i = 0; i < kSurveyDraws; ++i) {
+    if (auto shape = source_.next()) draws.push_back(std::move(*shape));
+  }
+  std::ranges::stable_sort(draws, {}, [&](const Shape& shape) { return source_.size_of(shape); });
+  draws.erase(std::unique(draws.begin(), draws.end()), draws.end());
+  for (std::size_t i = 0; i < std::min(draws.size(), kSurveySpread);
+       i += kSurveySpread / kSurveyShapes) {
+    survey_.insert(survey_.begin(), draws[i]);
+  }
+}
+
+void RacePlanner::refresh_forecast(double seconds_left) {
+  const std::size_t shapes = campaign_.journal.shape_count();
+  if (forecast_ && (shapes < forecast_shapes_ + std::max<std::size_t>(forecast_shapes_ / 2, 1) ||
+                    forecast_cost_s_ * 5 > seconds_left)) {
+    return;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  forecast_.emplace(campaign_);
+  forecast_shapes_ = shapes;
+  forecast_cost_s_ =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::optional<Shape> RacePlanner::next_shape() {
+  if (!survey_.empty()) {
+    std::optional<Shape> shape = std::move(survey_.back());
+    survey_.pop_back();
+    return shape;
+  }
+  std::optional<Shape> closest = source_.next();
+  if (!closest || campaign_.journal.shape_count() % 2 == 0) return closest;
+
+  // The gap between the two best configs is smallest where their curves cross.
+  const auto lead = [&](const Shape& shape) {
+    std::vector<double> times_us = forecast_->times_us(shape);
+    std::erase(times_us, 0.0);
+    std::ranges::sort(times_us);
+    return times_us.size() < 2 ? 1 : times_us[1] / times_us[0];
+  };
+  const std::optional<Shape> other = source_.next();
+  return other && lead(*other) < lead(*closest) ? other : closest;
+}
+
+std::optional<Request> RacePlanner::heat(Shape shape, double allowance_s) {
+  const std::vector<double> times_us = forecast_->times_us(shape);
+  const double best_us = least_known(times_us);
+
+  // A config's turn comes earlier the further inside its margin it is. Chance lets some outsiders
+  // in, the nearer ones more often.
+  std::vector<std::pair<double, std::size_t>> turns;
+  for (std::size_t i = 0; i < times_us.size(); ++i) {
+    const std::size_t tries = forecast_->tries()[i];
+    if (times_us[i] == 0) {
+      if (tries < kSurveyShapes || source_.random().below(tries) == 0) turns.emplace_back(0, i);
+      continue;
+    }
+    const double luck = 1 + 0.1 / (source_.random().uniform() + 1e-3);
+    turns.emplace_back(std::log(times_us[i] / best_us) / std::log(margin(tries)) / luck, i);
+  }
+  std::ranges::sort(turns);
+
+  Request request{std::move(shape), {}, 1};
+  double cost_s = 0;
+  for (const auto& [turn, i] : turns) {
+    // While little is known the forecast is no reason to leave a config out; only the cost is.
+    const bool surveying = forecast_->tries()[i] < kSurveyShapes;
+    const bool needed = request.configs.size() < kFewestRunners;
+    if (turn > 1 && !needed && !surveying) continue;
+    cost_s += run_cost_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
+    if (cost_s > allowance_s * (needed || surveying ? 10 : 1)) {
+      if (needed) return std::nullopt;
+      break;
+    }
+    request.configs.push_back(campaign_.ready[i]);
+  }
+  return request.configs.empty() ? std::nullopt : std::optional(std::move(request));
+}
+
+std::optional<Request> RacePlanner::ask(double seconds_left) {
+  constexpr int kMostRefusals = 50;
+  if (final_) return final_;
+  const std::size_t measured = campaign_.journal.shape_count() - first_shape_count_;
+  // However small the budget, a table needs one shape.
+  const bool desperate = campaign_.journal.shape_count() == 0;
+  if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !desperate)) return std::nullopt;
+
+  refresh_forecast(seconds_left);
+  for (int i = 0; i < kMostRefusals; ++i) {
+    std::optional<Shape> shape = survey_.empty() ? source_.next_owed() : std::nullopt;
+    // The allowance widens when shape after shape is too dear, as all are for a slow kernel.
+    const double share =
+        shape ? kLargestShare : std::min(kShapeShare * (1 + i * i / 25.0), kLargestShare);
+    if (!shape) shape = next_shape();
+    if (!shape) break;
+    if (auto request = heat(std::move(*shape), desperate ? 1e9 : seconds_left * share)) {
+      heat_ = std::move(*request);
+      return heat_;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Request> RacePlanner::final_of_heat() const {
+  const double best_us = std::ranges::min(heat_us_);
+  if (best_us > kSteadyUs) return std::nullopt;
+  std::vector<std::size_t> order = indices(heat_us_.size());
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return heat_us_[i]; });
+  Request request{heat_.shape, {}, best_us < kSteadyUs / 3 ? 5 : 3};
+  for (const std::size_t i : order) {
+    if (request.configs.size() == kMostFinalists || heat_us_[i] > 1.1 * best_us + 0.3) break;
+    request.configs.push_back(heat_.configs[i]);
+  }
+  return request;
+}
+
+void RacePlanner::tell(std::span<const double> latencies_us) {
+  if (!final_) {
+    heat_us_.assign(latencies_us.begin(), latencies_us.end());
+    final_ = final_of_heat();
+    if (final_) return;
+  } else {
+    // The first run is replaced, not averaged in: it was chosen for being low.
+    for (std::size_t i = 0; i < latencies_us.size(); ++i) {
+      heat_us_[std::ranges::find(heat_.configs, final_->configs[i]) - heat_.configs.begin()] =
+          latencies_us[i];
+    }
+    final_.reset();
+  }
+  campaign_.journal.add(heat_.shape, heat_.configs, heat_us_);
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,41 @@
+// Sampling for the wave model: spends a budget where it changes picks.
+#pragma once
+
+#include "tune/forecast.hpp"
+#include "tune/shape_source.hpp"
+
+namespace wavetune::detail {
+
+/// Runs every config on a few cheap shapes. From then on a shape is run only by the configs that
+/// the curves put near its best, with a margin that narrows as a config becomes known, and by a few
+/// others in case the curves are wrong. Every other shape is chosen for a close contest.
+class RacePlanner final : public Planner {
+ public:
+  RacePlanner(Campaign campaign, Workload workload);
+
+  std::optional<Request> ask(double seconds_left) override;
+  void tell(std::span<const double> latencies_us) override;
+
+ private:
+  void refresh_forecast(double seconds_left);
+  std::optional<Shape> next_shape();
+  /// Nothing if the shape costs more than `allowance_s` even for its front runners.
+  std::optional<Request> heat(Shape shape, double allowance_s);
+  /// The leaders of the last request again, if it is cheap to be surer of them.
+  [[nodiscard]] std::optional<Request> final_of_heat() const;
+
+  Campaign campaign_;
+  ShapeSource source_;
+  std::size_t first_shape_count_;
+  std::vector<Shape> survey_;
+
+  std::optional<Forecast> forecast_;
+  std::size_t forecast_shapes_ = 0;
+  double forecast_cost_s_ = 0;
+
+  Request heat_;
+  std::vector<double> heat_us_;
+  std::optional<Request> final_;
+};
+
+}  // namespace wavetune::detail

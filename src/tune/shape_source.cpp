@@ -1,0 +1,63 @@
+#include "tune/shape_source.hpp"
+
+#include <algorithm>
+
+namespace wavetune::detail {
+
+ShapeSource::ShapeSource(const Campaign& campaign, Workload workload)
+    : campaign_(campaign),
+      any_tiling_(campaign.subject.family, campaign.subject.configs[campaign.ready.front()]),
+      workload_(std::move(workload)),
+      // A second run must not draw the first run's shapes again.
+      sampler_(campaign.subject.family,
+               campaign.seed * 1'000'003 + campaign.journal.shape_count()) {
+  random().shuffle(workload_);
+  std::ranges::stable_sort(workload_, std::greater{}, &WeightedShape::weight);
+  double total = 0;
+  for (const WeightedShape& entry : workload_) cumulative_weights_.push_back(total += entry.weight);
+}
+
+Shape ShapeSource::draw() {
+  // A little of the rest of the range keeps the table sane on shapes that the user forgot.
+  constexpr double kElsewhere = 0.1;
+  if (workload_.empty() || random().uniform() < kElsewhere) return sampler_.anywhere();
+  const auto entry = std::ranges::upper_bound(cumulative_weights_,
+                                              random().uniform() * cumulative_weights_.back());
+  const Shape& shape = workload_.at(entry - cumulative_weights_.begin()).shape;
+  return campaign_.journal.has_shape(shape) ? sampler_.near(shape, ShapeSampler::Vary::load)
+                                            : shape;
+}
+
+double ShapeSource::size_of(const Shape& shape) const {
+  return with_core_shape(campaign_.subject.family.kind, shape, [&](const auto& plain) -> double {
+    if constexpr (requires { plain.size(); }) {
+      return plain.size();
+    } else {
+      const core::Extent extent = core::extent(any_tiling_.tile(), plain);
+      return extent.blocks * extent.loops;
+    }
+  });
+}
+
+bool ShapeSource::worth_measuring(const Shape& shape) const {
+  return !campaign_.journal.has_shape(shape) && campaign_.fits(shape) &&
+         extent_of(campaign_.subject.family, any_tiling_, shape).blocks > 0;
+}
+
+std::optional<Shape> ShapeSource::next() {
+  constexpr int kMostDraws = 2000;
+  for (int i = 0; i < kMostDraws; ++i) {
+    if (Shape shape = draw(); worth_measuring(shape)) return shape;
+  }
+  return std::nullopt;
+}
+
+std::optional<Shape> ShapeSource::next_owed() {
+  while (owed_ < workload_.size()) {
+    const WeightedShape& entry = workload_[owed_++];
+    if (entry.weight > 0 && worth_measuring(entry.shape)) return entry.shape;
+  }
+  return std::nullopt;
+}
+
+}  // namespace wavetune::detail

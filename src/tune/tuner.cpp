@@ -1,0 +1,244 @@
+#include "tune/tuner.hpp"
+
+#include <algorithm>
+
+#include "fit/fit.hpp"
+#include "fit/scoring.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "store/files.hpp"
+#include "store/recording_file.hpp"
+#include "tune/anchor_planner.hpp"
+#include "tune/race_planner.hpp"
+#include "tune/search.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+/// When each stage must end, as shares of the budget. The gaps are for fitting and saving.
+constexpr double kCompileEnd = 0.45;
+constexpr double kMeasureEnd = 0.86;
+constexpr double kScoreEnd = 0.97;
+
+constexpr std::size_t kMostScoredShapes = 200;
+/// A config forecast to be this much slower than the best is left out of a scoring search.
+constexpr double kHopeless = 1.6;
+
+class Run {
+ public:
+  Run(Measurer& measurer, const TuneOptions& options)
+      : measurer_(measurer),
+        options_(options),
+        subject_(measurer.subject()),
+        journal_(subject_, options.fresh) {}
+
+  TuneResult execute() {
+    const std::size_t reused = journal_.shape_count();
+    check_workload();
+    prepare();
+    const Campaign campaign{subject_, ready_,
+                            [&](const Shape& shape) { return measurer_.fits(shape); }, journal_,
+                            options_.seed};
+    measure(campaign);
+
+    const Recording recording = journal_.recording(ready_);
+    if (recording.trials.empty()) {
+      reject("nothing could be measured: no shape in range fits the memory limit and the budget");
+    }
+    Table table = fit_table(recording, subject_.device, options_);
+    table.provenance = subject_.provenance;
+    score(table, campaign);
+    if (!options_.recording.empty()) write_file(options_.recording, to_csv(recording));
+    return {Engine::selector(std::move(table)),
+            std::move(dropped_),
+            std::move(warnings_),
+            journal_.shape_count() - reused,
+            reused,
+            measurer_.clock_s()};
+  }
+
+ private:
+  [[nodiscard]] double seconds_until(double share) const {
+    return share * options_.budget_s - measurer_.clock_s();
+  }
+
+  void report(std::string_view stage, double seconds_left) const {
+    if (!options_.progress) return;
+    seconds_left = std::max(seconds_left, 0.0);
+    const double spent_s = measurer_.clock_s();
+    options_.progress({stage, spent_s / (spent_s + seconds_left + 1e-9), seconds_left});
+  }
+
+  /// Configs with measurements come first, so that a later run adds to them. The rest are
+  /// shuffled, so that those that a short budget reaches are spread over the space.
+  [[nodiscard]] std::vector<std::size_t> compile_order() const {
+    std::vector<std::size_t> order = pinned_configs(subject_.configs, options_.pins);
+    Random(1).shuffle(order);
+    std::vector<bool> known(subject_.configs.size());
+    for (const Trial& trial : journal_.recording(order).trials) {
+      for (const Timing& timing : trial.timings) known[order[timing.config]] = true;
+    }
+    std::ranges::stable_partition(order, [&](std::size_t config) { return known[config]; });
+    return order;
+  }
+
+  void prepare() {
+    const std::vector<std::size_t> order = compile_order();
+    const std::vector<Readiness> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
+      report("compiling", seconds_until(1));
+      return usable == 0 || seconds_until(kCompileEnd) > 0;
+    });
+    for (const Readiness& outcome : outcomes) {
+      if (outcome.failure.empty()) {
+        ready_.push_back(outcome.config);
+        journal_.set_resources(outcome.config, outcome.resources);
+      } else {
+        dropped_.push_back({subject_.configs[outcome.config], outcome.failure});
+      }
+    }
+    std::ranges::sort(ready_);
+    if (ready_.empty()) {
+      fail("none of the {} configs works; [{}]: {}", dropped_.size(),
+           to_string(dropped_.front().config), dropped_.front().reason);
+    }
+    if (outcomes.size() < order.size()) {
+      warnings_.push_back(fmt::format(
+          "the budget left time to compile only {} of {} configs; run again to add more",
+          outcomes.size(), order.size()));
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Planner> make_planner(const Campaign& campaign) const {
+    if (options_.model == Model::wave)
+      return std::make_unique<RacePlanner>(campaign, options_.workload);
+    return std::make_unique<AnchorPlanner>(campaign, options_.waves, options_.intervals,
+                                           options_.loop_anchors.empty()
+                                               ? usual_loop_anchors(subject_.family.kind)
+                                               : options_.loop_anchors);
+  }
+
+  void check_workload() {
+    const auto too_large = std::ranges::count_if(
+        options_.workload,
+        [&](const WeightedShape& entry) { return !measurer_.fits(entry.shape); });
+    if (too_large > 0) {
+      warnings_.push_back(fmt::format(
+          "{} of the given shapes exceed the memory limit and were not measured", too_large));
+    }
+  }
+
+  void measure(const Campaign& campaign) {
+    const std::unique_ptr<Planner> planner = make_planner(campaign);
+    const double start_s = measurer_.clock_s();
+    // A planner that refits shows what the two fits after it will take: much, with a long journal
+    // and few cores.
+    double longest_ask_s = 0;
+    for (;;) {
+      const double before_s = measurer_.clock_s();
+      const auto request = planner->ask(
+          std::min(seconds_until(kMeasureEnd), seconds_until(kScoreEnd) - 4 * longest_ask_s));
+      if (!request) break;
+      longest_ask_s = std::max(longest_ask_s, measurer_.clock_s() - before_s);
+      planner->tell(measurer_.measure(request->shape, request->configs, request->repeats));
+      double seconds_left = seconds_until(1);
+      if (const auto done = planner->share_done()) {
+        seconds_left = std::min(seconds_left, (measurer_.clock_s() - start_s) * (1 / *done - 1) +
+                                                  (1 - kMeasureEnd) * options_.budget_s);
+      }
+      report("measuring", seconds_left);
+    }
+    if (const auto done = planner->share_done(); done && *done < 1) {
+      warnings_.push_back(
+          fmt::format("the budget covered {:.0f}% of the sampling plan; run again to go on with it",
+                      std::floor(*done * 100)));
+    }
+  }
+
+  /// Searches new shapes, and times each pick beside the winner. The table is not fitted again
+  /// afterwards, so that its score is its own; the next run uses these shapes.
+  void score(Table& table, const Campaign& campaign) {
+    const double end_s =
+        std::min(kScoreEnd * options_.budget_s,
+                 measurer_.clock_s() + (kScoreEnd - kMeasureEnd) * options_.budget_s);
+    if (measurer_.clock_s() >= end_s) return;
+    const Engine engine(table);
+    const auto in_subject = match_configs(table.configs, subject_.configs);
+    // Curves from the paper's near-square shapes are no guide to which configs are hopeless.
+    const bool prune = options_.model == Model::wave;
+    const Forecast forecast(campaign);
+    ShapeSource source(campaign, options_.workload);
+    std::vector<Outcome> outcomes;
+    for (std::size_t draws = 0;
+         draws < 2 * kMostScoredShapes && outcomes.size() < kMostScoredShapes; ++draws) {
+      const std::optional<Shape> shape = source.next();
+      if (!shape) break;
+      const std::size_t picked = in_subject[engine.pick(*shape).config].value();
+      const std::vector<double> times_us = forecast.times_us(*shape);
+      const double best_us = least_known(times_us);
+      std::vector<std::size_t> runners;
+      double cost_s = run_cost_s(best_us) * 40 * repeats_for(best_us) / 3;
+      for (std::size_t i = 0; i < ready_.size(); ++i) {
+        if (prune && times_us[i] > kHopeless * best_us && ready_[i] != picked) continue;
+        runners.push_back(ready_[i]);
+        cost_s += run_cost_s(times_us[i]);
+      }
+      if (measurer_.clock_s() + 1.5 * cost_s > end_s) continue;
+
+      outcomes.push_back(duel(*shape, picked, runners));
+      report("scoring", end_s - measurer_.clock_s());
+    }
+    if (const Score score = summarise(outcomes); score.shapes > 0) {
+      table.held_out = score;
+      table.held_out_method = "new shapes, against a search of the configs";
+    }
+  }
+
+  Outcome duel(const Shape& shape, std::size_t picked, std::span<const std::size_t> runners) {
+    const SearchResult found = search(measurer_, shape, runners);
+    journal_.add(shape, runners, found.latencies_us);
+    std::vector<double> times_us{1, 1};
+    if (found.best != picked) {
+      times_us = measurer_.measure(shape, std::array{picked, found.best},
+                                   repeats_for(std::ranges::min(found.latencies_us)));
+    }
+    return {0, Timing{0, static_cast<float>(times_us[0])},
+            Timing{0, static_cast<float>(std::min(times_us[0], times_us[1]))}};
+  }
+
+  Measurer& measurer_;
+  const TuneOptions& options_;
+  const Subject& subject_;
+  Journal journal_;
+  std::vector<std::size_t> ready_;
+  std::vector<DroppedConfig> dropped_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace
+
+void validate_options(const TuneOptions& options, const Family& family) {
+  validate_family(family);
+  validate_options(static_cast<const FitOptions&>(options), family);
+  if (!(options.budget_s > 0 && options.budget_s <= 1e7)) {
+    reject("the budget must be above 0 and at most 10^7 seconds, not {}", options.budget_s);
+  }
+  if (options.intervals < 1 || options.intervals > 64) {
+    reject("the number of intervals must be from 1 to 64, not {}", options.intervals);
+  }
+  if (options.memory_limit_bytes <= 0) reject("the memory limit must be above 0");
+  if (!options.recording.empty()) require_writable(options.recording);
+}
+
+TuneResult run_tuner(Measurer& measurer, const TuneOptions& options) {
+  const Subject& subject = measurer.subject();
+  validate_options(options, subject.family);
+  validate_configs(subject.family, subject.configs);
+  const auto first_equal = match_configs(subject.configs, subject.configs);
+  for (std::size_t i = 0; i < first_equal.size(); ++i) {
+    if (first_equal[i] != i)
+      reject("the config [{}] is listed twice", to_string(subject.configs[i]));
+  }
+  return Run(measurer, options).execute();
+}
+
+}  // namespace wavetune::detail

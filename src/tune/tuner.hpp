@@ -1,0 +1,16 @@
+// One tuning run: prepare, measure, fit, score.
+#pragma once
+
+#include "tune/measurer.hpp"
+#include "wavetune/tune.hpp"
+
+namespace wavetune::detail {
+
+/// Throws InputError, naming the option.
+void validate_options(const TuneOptions& options, const Family& family);
+
+/// The budget is counted on the measurer's clock. The cache policy and memory limit in `options`
+/// are the measurer's business.
+TuneResult run_tuner(Measurer& measurer, const TuneOptions& options);
+
+}  // namespace wavetune::detail
