@@ -1,0 +1,193 @@
+// C = A * B^T + bias. One warp feeds shared memory by TMA; consumer warpgroups multiply by wgmma.
+#include "gemm/schedule.cuh"
+#include "gemm/split_k.cuh"
+#include "sm90/pipeline.cuh"
+
+namespace gemm_kernel {
+
+constexpr int kThreads = kLayout.threads();
+constexpr int kBoxes = BLOCK_K / kBoxK;
+constexpr int kBoxBytes = kLayout.box_bytes();
+constexpr int kStageBytes = kLayout.stage_bytes();
+constexpr int kEpilogueOffset = kLayout.epilogue_offset();
+constexpr int kBarrierOffset = kLayout.barrier_offset();
+constexpr bool kMulticast = kLayout.multicast_blocks() > 1;
+constexpr bool kStagedStore = kLayout.staged_store();
+/// Each box of a stage holds A's rows, then B's.
+constexpr int kOffsetOfB = BLOCK_M * kBoxRowBytes;
+
+/// Large accumulators need the registers that the producer warpgroup has no use for.
+constexpr bool kMoveRegisters = kConsumers > 1 && kLayout.accumulator_registers() > 80;
+constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
+constexpr int kConsumerRegisters = kConsumers == 3 ? 160 : 232;
+
+using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
+
+/// This block's share in loading one operand of one tile, which `Sharers` blocks need.
+///
+/// TMA fills rows past the edge with zeros far more slowly than it loads real ones, so they are
+/// not asked for: the box at the edge has a shorter map of its own. What the stage holds in their
+/// place reaches only sums that are never stored.
+template <int Rows, int Sharers>
+class OperandLoad {
+ public:
+  __device__ OperandLoad(const BoxMaps& maps, int first_row, int matrix_rows, int part, int ranks)
+      : row_(first_row + part * kPartRows),
+        map_(row_ + kPartRows <= matrix_rows ? maps.whole : maps.edge),
+        offset_(part * kPartRows * kBoxRowBytes),
+        box_bytes_(max(min(matrix_rows - first_row, Rows), 0) * kBoxRowBytes),
+        has_rows_(row_ < matrix_rows),
+        ranks_(static_cast<u16>(ranks)) {}
+
+  /// What arrives in each box from all sharers together.
+  __device__ int box_bytes() const { return box_bytes_; }
+
+  __device__ void start(SharedAddress to, int k, Barrier filled) const {
+    if (!has_rows_) return;
+    if constexpr (Sharers == 1) {
+      load_box(to, map_, row_, k, filled);
+    } else {
+      multicast_box(to + offset_, map_, row_, k, filled, ranks_);
+    }
+  }
+
+ private:
+  static constexpr int kPartRows = Rows / Sharers;
+
+  int row_;
+  const TensorMap& map_;
+  int offset_;
+  int box_bytes_;
+  bool has_rows_;
+  u16 ranks_;
+};
+
+__device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem& problem,
+                               SharedAddress shared, Ring ring) {
+  const int rank_m = Schedule::rank_m();
+  const int rank_n = Schedule::rank_n();
+  const int same_m = (1 | 1 << CLUSTER_M) << rank_m;
+  const int same_n = 3 << rank_n * CLUSTER_M;
+  for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
+    const Origin origin = schedule.origin();
+    const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, problem.m, rank_n, same_m);
+    const OperandLoad<BLOCK_N, CLUSTER_M> load_b(b, origin.n, problem.n, rank_m, same_n);
+    const int end = schedule.end_step();
+#pragma unroll 1
+    for (int step = schedule.first_step(); step < end; ++step, ring.advance()) {
+      const Barrier filled = ring.acquire((load_a.box_bytes() + load_b.box_bytes()) * kBoxes);
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) {
+        const SharedAddress to = shared + ring.stage() * kStageBytes + box * kBoxBytes;
+        load_b.start(to + kOffsetOfB, step * BLOCK_K + box * kBoxK, filled);
+        load_a.start(to, step * BLOCK_K + box * kBoxK, filled);
+      }
+    }
+  }
+  if constexpr (kMulticast) ring.drain();
+}
+
+/// Starts the multiplications for one stage, as one group.
+__device__ inline void multiply_stage(Sums& sums, OperandTile rows, OperandTile columns,
+                                      bool first) {
+  wgmma_begin();
+#pragma unroll
+  for (int k = 0; k < BLOCK_K; k += 16) {
+    const int offset = k / kBoxK * kBoxBytes + k % kBoxK * 2;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      sums[slab].multiply<kElement>(rows.plus_bytes(offset + slab * kSlabRows * kBoxRowBytes),
+                                    columns.plus_bytes(offset), k > 0 || !first ? 1 : 0);
+    }
+  }
+  wgmma_commit();
+}
+
+/// Overwrites `sums`. Any other write to them near this loop, even zeroing, makes the assembler
+/// serialise the multiplications, so there is always at least one step.
+__device__ inline void multiply_tile(Sums& sums, SharedAddress shared, Ring& ring, int steps,
+                                     int warp) {
+  const int first_row = warp_row(warp / 4 * 4, 0);
+  const auto rows = OperandTile::at(shared + (kSwap ? kOffsetOfB : 0) + first_row * kBoxRowBytes);
+  const auto columns = OperandTile::at(shared + (kSwap ? 0 : kOffsetOfB));
+  int previous = 0;
+  int step = 0;
+#pragma unroll 1
+  do {
+    const int offset = ring.stage() * kStageBytes;
+    ring.wait_filled();
+    multiply_stage(sums, rows.plus_bytes(offset), columns.plus_bytes(offset), step == 0);
+    // One group stays in flight, so the tensor cores never wait for this loop.
+    wgmma_wait<1>();
+    if (step > 0) ring.release(previous);
+    previous = ring.stage();
+    ring.advance();
+  } while (++step < steps);
+  wgmma_wait<0>();
+#pragma unroll
+  for (auto& slab : sums) slab.pin();
+  ring.release(previous);
+}
+
+__device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedAddress shared,
+                               Ring ring, const SplitReduction& split, int warp) {
+  StagedStore staged(shared + kEpilogueOffset, c, warp);
+  for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
+    const Origin origin = schedule.origin();
+    Sums sums;
+    multiply_tile(sums, shared, ring, schedule.end_step() - schedule.first_step(), warp);
+    if (problem.bias != nullptr && (SPLIT_K == 1 || Schedule::rank() == 0)) {
+      add_bias(sums, problem, origin, warp);
+    }
+    if constexpr (SPLIT_K > 1) {
+      cluster_wait();  // Every block's inbox barrier exists before anything is sent to it.
+      split.reduce_and_store(sums, problem, origin, warp);
+      break;  // The inbox serves once: a split launch has one cluster for each tile.
+    } else if constexpr (kStagedStore) {
+      staged.store(sums, origin);
+    } else {
+      store_direct(sums, problem, origin, warp);
+    }
+  }
+  if constexpr (kStagedStore) staged.finish();
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
+    wavetune_gemm(const __grid_constant__ BoxMaps a, const __grid_constant__ BoxMaps b,
+                  const __grid_constant__ BoxMaps c, const __grid_constant__ Problem problem) {
+  extern __shared__ __align__(1024) unsigned char shared_memory[];
+  const SharedAddress shared = shared_address(shared_memory);
+  const Ring ring(shared + kBarrierOffset);
+  const SplitReduction split(shared + kEpilogueOffset,
+                             {shared + kBarrierOffset + 2 * NUM_STAGES * Barrier::kBytes},
+                             Schedule::rank());
+  const int warp = warp_index();
+
+  if (warp == kConsumerWarps && elect_one()) {
+    prefetch(b);
+    prefetch(a);
+  }
+  if (warp == 0 && elect_one()) {
+    ring.init(kConsumerWarps);
+    if constexpr (SPLIT_K > 1) split.init();
+    publish_barriers();
+  }
+  __syncthreads();  // The barriers exist before this block uses them.
+  if constexpr (kMulticast || SPLIT_K > 1) cluster_arrive();
+  if constexpr (kMulticast) cluster_wait();  // They exist in the blocks that we multicast into.
+
+  if (warp >= kConsumerWarps) {
+    if constexpr (kMoveRegisters) shrink_registers<kProducerRegisters>();
+    if (warp == kConsumerWarps && elect_one()) produce(a, b, problem, shared, ring);
+    if (warp == kConsumerWarps + 1 && elect_one()) {
+      if constexpr (kStagedStore) prefetch(c);
+      if constexpr (SPLIT_K > 1) split.expect_pieces();
+    }
+    if constexpr (SPLIT_K > 1) cluster_wait();
+  } else {
+    if constexpr (kMoveRegisters) grow_registers<kConsumerRegisters>();
+    consume(c, problem, shared, ring, split, warp);
+  }
+}
+
+}  // namespace gemm_kernel

@@ -1,0 +1,72 @@
+// A ring of shared memory stages that one producer fills and consumer warps drain.
+#pragma once
+
+#include "sm90/barrier.cuh"
+
+namespace sm90 {
+
+/// One thread's position in the ring. `Blocks` is the number of blocks that multicast into each
+/// other's stages: a stage is refilled only when the consumers of all of them have released it.
+template <int Stages, int Blocks>
+class Pipeline {
+ public:
+  /// `barriers` points at room for 2 * Stages barriers.
+  __device__ explicit Pipeline(SharedAddress barriers) : barriers_(barriers) {}
+
+  /// Called by one thread, before a block-wide (with multicast, cluster-wide) barrier. Spreading
+  /// this over lanes is slower: they take turns, with a fence each.
+  __device__ void init(int consumer_warps) const {
+#pragma unroll
+    for (int stage = 0; stage < Stages; ++stage) {
+      full(stage).init(1);
+      empty(stage).init(consumer_warps * Blocks);
+    }
+  }
+
+  __device__ int stage() const { return stage_; }
+
+  __device__ void advance() {
+    if (++stage_ == Stages) {
+      stage_ = 0;
+      parity_ ^= 1;
+    }
+  }
+
+  /// Producer: orders the consumers' last reads of this stage before the copies that refill it.
+  /// Returns the barrier on which those copies must complete.
+  __device__ Barrier acquire(int bytes) const {
+    empty(stage_).wait(parity_ ^ 1);
+    full(stage_).arrive_expecting(bytes);
+    return full(stage_);
+  }
+
+  /// Producer: keeps this block alive until other blocks have made their last arrival in it.
+  __device__ void drain() {
+    for (int i = 0; i < Stages; ++i) {
+      empty(stage_).wait(parity_ ^ 1);
+      advance();
+    }
+  }
+
+  /// Consumer: orders the copies into this stage before reads of it.
+  __device__ void wait_filled() const { full(stage_).wait(parity_); }
+
+  /// Consumer, whole warp: this warp reads `stage` no more.
+  __device__ void release(int stage) const {
+    if constexpr (Blocks == 1) {
+      if (lane_index() == 0) empty(stage).arrive();
+    } else {
+      if (lane_index() < Blocks) empty(stage).arrive_in_block(lane_index());
+    }
+  }
+
+ private:
+  __device__ Barrier full(int stage) const { return {barriers_ + stage * Barrier::kBytes}; }
+  __device__ Barrier empty(int stage) const { return full(Stages + stage); }
+
+  SharedAddress barriers_;
+  int stage_ = 0;
+  u32 parity_ = 0;
+};
+
+}  // namespace sm90

@@ -1,0 +1,78 @@
+// Warpgroup matrix multiplication with both operands in shared memory.
+#pragma once
+
+#include "sm90/fragment.cuh"
+#include "sm90/wgmma_operands.cuh"
+
+namespace sm90 {
+
+/// Rows of 64 elements, K-major, under TMA's 128-byte swizzle, starting on a 1024-byte boundary.
+struct OperandTile {
+  u64 descriptor;
+
+  __device__ static OperandTile at(SharedAddress address) {
+    constexpr u64 kSwizzle128 = 1ULL << 62;
+    constexpr u64 kEightRowStride = (1024ULL >> 4) << 32;
+    return {kSwizzle128 | kEightRowStride | ((address & 0x3ffff) >> 4)};
+  }
+
+  /// The address field cannot carry, so only the low word changes.
+  __device__ OperandTile plus_bytes(int bytes) const {
+    return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
+  }
+};
+
+/// Orders earlier register accesses before the multiplications that follow.
+__device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int Pending>
+__device__ inline void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+#define SM90_NAMES(i, p, q, r, s) ", %" #p ", %" #q ", %" #r ", %" #s
+#define SM90_VALUES(i, p, q, r, s) \
+  , "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+// The descriptors are in-out operands only so that they come first and keep their numbers.
+// clang-format off
+#define SM90_WGMMA(N, TYPE)                                                                \
+  asm volatile("{ .reg .pred keep; setp.ne.u32 keep, %2, 0;\n"                             \
+               "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE             \
+               " {%3, %4, %5, %6" SM90_OPERANDS_##N(SM90_NAMES) "}, %0, %1, keep, 1, 1, 0, 0; }" \
+               : "+l"(rows.descriptor), "+l"(columns.descriptor), "+r"(keep)               \
+                 SM90_VALUES(0, 3, 4, 5, 6) SM90_OPERANDS_##N(SM90_VALUES))
+// clang-format on
+#define SM90_WGMMA_IF_WIDTH(N)                                                \
+  if constexpr (Width == (N) && Type == Element::bf16) SM90_WGMMA(N, "bf16"); \
+  if constexpr (Width == (N) && Type == Element::fp16) SM90_WGMMA(N, "f16");
+
+/// A 64 x Width float matrix spread over a warpgroup. Warp w holds rows 16w to 16w + 15;
+/// d[4j], d[4j + 1] are the fragment of its upper 8 rows at column 8j, d[4j + 2], d[4j + 3] that
+/// of its lower 8 rows.
+template <int Width>
+struct Accumulator {
+  static_assert(Width % 8 == 0 && Width >= 8 && Width <= 256, "wgmma has no such width");
+  float d[Width / 2];
+
+  /// Starts d = rows * columns^T (+ d if `keep` is not 0) over 16 elements of K.
+  template <Element Type>
+  __device__ void multiply(OperandTile rows, OperandTile columns,
+                           u32 keep){SM90_FOR_EACH_WIDTH(SM90_WGMMA_IF_WIDTH)}
+
+  /// Stops the compiler from moving accesses to `d` across a neighbouring wgmma wait.
+  __device__ void pin() {
+#pragma unroll
+    for (float& value : d) asm volatile("" : "+f"(value)::"memory");
+  }
+};
+
+#undef SM90_WGMMA_IF_WIDTH
+#undef SM90_WGMMA
+#undef SM90_VALUES
+#undef SM90_NAMES
+
+}  // namespace sm90

@@ -1,0 +1,37 @@
+// NVRTC, and the cubin cache in front of it. None of this needs a GPU.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "wavetune/program.hpp"
+
+namespace wavetune::detail {
+
+/// Such as "nvrtc 13.0". Throws Error if NVRTC is not installed.
+std::string compiler_version();
+
+struct Compilation {
+  std::string cubin;
+  /// With the assembler's report on registers and spills.
+  std::string log;
+};
+
+/// Compiles for an architecture such as "sm_90". Throws Error with the compiler's first error.
+Compilation compile(const Program& program, const std::string& architecture);
+
+/// Equal for programs that compile to the same code, given one compiler and architecture.
+std::string code_fingerprint(const Program& program);
+
+/// As `compile`, through the disk cache. A damaged entry is rebuilt.
+std::string cached_cubin(const Program& program, const std::string& architecture);
+
+/// Fills the cache on all cores, in child processes: NVRTC's front end takes a global lock, so
+/// threads stop scaling at about six. `finished(index, error)` runs on the calling thread as each
+/// program ends, with an empty error on success; once it returns false no more are started or
+/// reported.
+void compile_in_parallel(std::span<const Program> programs, const std::string& architecture,
+                         const std::function<bool(std::size_t, const std::string&)>& finished);
+
+}  // namespace wavetune::detail

@@ -1,0 +1,45 @@
+#include "cuda/timer.hpp"
+
+#include "cuda/sources.hpp"
+
+namespace wavetune::detail {
+
+Marker::Marker() : kernel_(support_kernel(kName, 1)), last_ns_(sizeof(std::uint64_t)) {
+  poison(last_ns_.data(), last_ns_.bytes());
+}
+
+void Marker::launch(bool after_call) const {
+  constexpr std::uint64_t kGraceNs = 15'000;
+  kernel_.launch({}, nullptr, last_ns_.data(), after_call ? kGraceNs : UINT64_MAX);
+}
+
+std::unique_ptr<Timer> make_timer() {
+  std::unique_ptr<Timer> timer = make_cupti_timer();
+  return timer ? std::move(timer) : make_event_timer();
+}
+
+std::vector<double> interleaved_us(Timer& timer, std::span<const Call> calls, int rounds,
+                                   Random& random) {
+  if (calls.empty()) return {};
+  std::vector<std::size_t> round = indices(calls.size());
+  std::vector<std::size_t> order;
+  // The first call is not counted: it brings the inputs into L2 for all the others.
+  std::vector<const Call*> queue{&calls.front()};
+  for (int i = 0; i < rounds; ++i) {
+    random.shuffle(round);
+    for (const std::size_t call : round) {
+      order.push_back(call);
+      queue.push_back(&calls[call]);
+    }
+  }
+  const std::vector<double> times_us = timer.time_us(queue);
+
+  std::vector<std::vector<double>> runs(calls.size());
+  for (std::size_t i = 0; i < order.size(); ++i) runs[order[i]].push_back(times_us[i + 1]);
+  std::vector<double> medians;
+  medians.reserve(runs.size());
+  for (std::vector<double>& run : runs) medians.push_back(median(std::move(run)));
+  return medians;
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,60 @@
+// Device time of GPU work, without the gaps between launches.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/memory.hpp"
+#include "select/numbers.hpp"
+
+namespace wavetune::detail {
+
+/// Starts one or more kernels on the default stream.
+using Call = std::function<void()>;
+
+/// Goes between timed calls, and lets the GPU idle after a long one for about as long as it ran.
+/// Back to back, large matrix products hit the power limit, and the clock then wanders by 10% or
+/// more within one comparison.
+class Marker {
+ public:
+  static constexpr const char* kName = "wavetune_marker";
+
+  Marker();
+  /// `after_call` is false for the first marker of a queue.
+  void launch(bool after_call) const;
+
+ private:
+  CompiledKernel kernel_;
+  DeviceMemory last_ns_;
+};
+
+class Timer {
+ public:
+  virtual ~Timer() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+
+  /// Runs the calls in order. Returns how long the GPU worked on each, in microseconds.
+  virtual std::vector<double> time_us(std::span<const Call* const> calls) = 0;
+};
+
+/// Reads the kernels' own start and end stamps. Null when CUPTI is not installed or another
+/// profiler holds it. One at a time may exist in a process.
+std::unique_ptr<Timer> make_cupti_timer();
+
+/// Brackets each call with events in a queue that is filled ahead. Needs only the driver, but
+/// reads longer than the kernel ran, by a launch latency that is about the same for every call.
+std::unique_ptr<Timer> make_event_timer();
+
+/// CUPTI where it works, else events.
+std::unique_ptr<Timer> make_timer();
+
+/// The median over `rounds` rounds of each call. Each round runs every call once, in a new random
+/// order, so that drifting clocks and neighbours in the queue favour none.
+std::vector<double> interleaved_us(Timer& timer, std::span<const Call> calls, int rounds,
+                                   Random& random);
+
+}  // namespace wavetune::detail

@@ -1,0 +1,106 @@
+#include "ops/gemm/space.hpp"
+
+#include <set>
+
+namespace wavetune::detail {
+namespace {
+
+class Space {
+ public:
+  explicit Space(const Device& device) : device_(device) {}
+
+  /// With the most stages that let `resident` blocks share an SM, less `fewer_stages`.
+  void add(const GemmVariant& tile, int resident = 1, int fewer_stages = 0) {
+    auto variant = tile.with_most_stages(device_, resident);
+    if (!variant || variant->num_stages - fewer_stages < 3) return;
+    variant->num_stages -= fewer_stages;
+    variants_.insert(*variant);
+  }
+
+  [[nodiscard]] std::vector<GemmVariant> variants() const {
+    return {variants_.begin(), variants_.end()};
+  }
+
+ private:
+  const Device& device_;
+  std::set<GemmVariant> variants_;
+};
+
+/// A few rows against weights that stream from memory: enough blocks must be loading at once.
+/// Split-K and narrow tiles both multiply them, and longer steps of K cut the cost of each load.
+void add_memory_bound(Space& space) {
+  for (const int rows : {8, 16, 32, 48, 64}) {
+    for (const int split : {1, 2, 3, 4}) {
+      const GemmVariant narrow{
+          .block_m = rows, .block_n = 64, .block_k = 128, .swap_ab = 1, .split_k = split};
+      space.add(narrow);
+      if (rows <= 32 && split != 2) space.add(narrow, 2);
+      if (split != 3) space.add({.block_m = rows, .block_n = 128, .swap_ab = 1, .split_k = split});
+    }
+    if (rows <= 32) {
+      space.add({.block_m = rows, .block_n = 64, .block_k = 256, .swap_ab = 1});
+      space.add({.block_m = rows, .block_n = 64, .block_k = 128, .swap_ab = 1, .split_k = 8});
+      space.add({.block_m = rows, .block_n = 128, .swap_ab = 1}, 2);
+    }
+    if (rows >= 32) {
+      for (const int columns : {192, 256})
+        space.add({.block_m = rows, .block_n = columns, .swap_ab = 1});
+    }
+  }
+  for (const int rows : {16, 32, 64}) {
+    for (const int columns : {16, 24, 32, 40, 48, 56, 80, 96, 112}) {
+      space.add(
+          {.block_m = rows, .block_n = columns, .block_k = rows < 64 && columns <= 32 ? 256 : 128});
+    }
+  }
+}
+
+/// Too few output tiles to fill the GPU.
+void add_middle(Space& space) {
+  for (const int split : {1, 2, 3, 4}) {
+    for (const int rows : {80, 96, 112})
+      space.add({.block_m = rows, .block_n = 64, .swap_ab = 1, .split_k = split});
+    if (split == 1) continue;
+    for (const int rows : {80, 96, 112, 144})
+      space.add({.block_m = rows, .block_n = 128, .swap_ab = 1, .split_k = split});
+    for (const int columns : {48, 64, 80, 96, 128})
+      space.add({.block_m = 128, .block_n = columns, .split_k = split});
+  }
+  for (const int columns : {128, 160, 192, 224}) space.add({.block_m = 64, .block_n = columns});
+  for (const int columns : {64, 96})
+    space.add({.block_m = 64, .block_n = columns, .block_k = 128, .cluster_m = 2});
+}
+
+/// Tensor-core bound: the tile whose waves come out fullest wins, so both sides go in fine steps.
+void add_compute_bound(Space& space) {
+  for (int fine = 32; fine <= 256; fine += 16) {
+    space.add({.block_m = 128, .block_n = fine});
+    if (fine % 32 == 0 && fine >= 64) space.add({.block_m = 128, .block_n = fine, .cluster_m = 2});
+    if (fine < 80) continue;
+    for (const int coarse : {128, 192, 256}) {
+      space.add({.block_m = fine, .block_n = coarse, .swap_ab = 1});
+      if (coarse > 128) space.add({.block_m = coarse, .block_n = fine});
+    }
+    if (fine % 32 == 0 || fine < 128)
+      space.add({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2});
+  }
+  // For the largest tiles a stage can go to staging the output, and the tile order shows.
+  for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {192, 192}, {256, 192}}) {
+    for (const int cluster_m : {1, 2}) {
+      space.add({.block_m = rows, .block_n = columns, .cluster_m = cluster_m}, 1, 1);
+      space.add({.block_m = rows, .block_n = columns, .cluster_m = cluster_m, .group_m = 8});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<GemmVariant> gemm_space(const Device& device) {
+  Space space(device);
+  add_memory_bound(space);
+  add_middle(space);
+  add_compute_bound(space);
+  return space.variants();
+}
+
+}  // namespace wavetune::detail
