@@ -1,0 +1,60 @@
+#include "cli/command.hpp"
+#include "cli/progress_bar.hpp"
+#include "cuda/compiler.hpp"
+#include "ops/gemm/table.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "store/csv.hpp"
+#include "store/files.hpp"
+
+namespace wavetune::cli {
+namespace {
+
+void compile_ahead(const Selector& selector) {
+  const detail::Device& device = detail::Engine::of(selector).table().device;
+  std::vector<Program> programs;
+  for (const detail::GemmVariant& variant : variants_of(selector, device)) {
+    for (const DataType type : {DataType::bf16, DataType::fp16})
+      programs.push_back(variant.program(device, type));
+  }
+  {
+    ProgressBar bar;
+    std::size_t done = 0;
+    detail::compile_in_parallel(
+        programs, device.architecture, [&](std::size_t index, const std::string& error) {
+          if (!error.empty())
+            detail::fail("[{}] {}", to_string(selector.configs()[index / 2]), error);
+          bar.show("compiling", ++done, programs.size());
+          return true;
+        });
+  }
+  note(fmt::format("{} kernels are ready in {}", programs.size(), detail::cache_folder().string()));
+}
+
+void run(const Arguments& arguments) {
+  const Selector selector = Selector::load(arguments.text("table"));
+  if (arguments.has("--compile")) compile_ahead(selector);
+  std::vector<std::string> cells;
+  detail::append_names(cells, selector.configs().front());
+  fmt::print("{}", detail::csv_row(cells));
+  for (const Config& config : selector.configs()) {
+    cells.clear();
+    detail::append_values(cells, config, selector.configs().front());
+    fmt::print("{}", detail::csv_row(cells));
+  }
+}
+
+}  // namespace
+
+Command configs_command() {
+  return {
+      "configs",
+      "List every config that a table can pick, as CSV",
+      {table_option(),
+       {"--compile", "", "For the built-in GEMM: also compile them into the cache; needs no GPU",
+        Option::Count::flag}},
+      {"configs gemm.json", "configs gemm.json --compile"},
+      run};
+}
+
+}  // namespace wavetune::cli

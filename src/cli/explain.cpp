@@ -1,0 +1,94 @@
+#include <algorithm>
+#include <cmath>
+
+#include "cli/command.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "select/text.hpp"
+
+namespace wavetune::cli {
+namespace {
+
+using detail::quote;
+using detail::reject;
+
+Shape read_shape(const std::vector<std::string>& assignments, const Family& family) {
+  const std::vector<std::string> columns = detail::shape_columns(family);
+  const std::string form = detail::join(columns, "=N ") + "=N";
+  std::map<std::string, std::string> given;
+  for (const std::string& assignment : assignments) {
+    if (assignment.find('=') == std::string::npos)
+      reject("give the shape as {}, not {}", form, quote(assignment));
+    const auto [name, value] = split_assignment(assignment, "the shape");
+    if (std::ranges::count(columns, detail::lower_case(name), detail::lower_case) == 0) {
+      reject("this table's shapes have no {}; give {}", quote(name), form);
+    }
+    if (!given.emplace(detail::lower_case(name), value).second) reject("{} is given twice", name);
+  }
+  Shape shape;
+  for (const std::string& column : columns) {
+    const auto value = given.find(detail::lower_case(column));
+    if (value == given.end()) reject("the shape lacks {}; give {}", column, form);
+    const bool is_list = family.kind == Family::Kind::grouped_gemm && column == detail::kGroupRows;
+    const std::string text =
+        is_list ? detail::replace_all(detail::replace_all(value->second, ", ", " "), ",", " ")
+                : value->second;
+    for (const std::string_view word :
+         is_list ? detail::split(text, ' ') : std::vector<std::string_view>{text}) {
+      const auto number = detail::parse_integer(word);
+      if (!number) reject("{} must be an integer, not {}", column, quote(word));
+      shape.push_back(*number);
+    }
+  }
+  return shape;
+}
+
+void run(const Arguments& arguments) {
+  const Selector selector = Selector::load(arguments.text("table"));
+  const detail::Engine& engine = detail::Engine::of(selector);
+  const detail::Table& table = engine.table();
+  const Shape shape = read_shape(arguments.all("shape"), table.family);
+  std::vector<detail::core::Choice> candidates = engine.candidates(shape);
+  candidates.resize(
+      std::min<std::size_t>(candidates.size(), arguments.integer("--top", 5, 1, 10'000)));
+
+  std::vector<std::vector<std::string>> rows{{"rank", "predicted_us", "G", "L", "waves"}};
+  for (const auto& entry : table.configs.front().entries()) rows.front().push_back(entry.first);
+  for (const detail::core::Choice& candidate : candidates) {
+    const auto extent = detail::extent_of(table.family, engine.tiling(candidate.config), shape);
+    std::vector<std::string> row{std::to_string(rows.size()),
+                                 fmt::format("{:.2f}", candidate.predicted_us),
+                                 fmt::format("{:.0f}", extent.blocks),
+                                 fmt::format("{:g}", std::round(extent.loops * 10) / 10),
+                                 fmt::format("{:.2f}", extent.blocks / table.device.sms)};
+    for (const auto& entry : table.configs[candidate.config].entries())
+      row.push_back(to_string(entry.second));
+    rows.push_back(std::move(row));
+  }
+  fmt::print("{} on {} ({} SMs), {} model\n{}", detail::describe_shape(table.family, shape),
+             table.device.name, table.device.sms, detail::model_name(table), aligned(rows));
+
+  const Shape point = detail::coordinates(table.family, shape);
+  for (std::size_t i = 0; i < point.size(); ++i) {
+    const Dimension& range = table.family.dimensions[i];
+    if (point[i] < range.min || point[i] > range.max) {
+      warn(fmt::format("{}={} is outside the profiled range, {} to {}", range.name, point[i],
+                       range.min, range.max));
+    }
+  }
+}
+
+}  // namespace
+
+Command explain_command() {
+  return {"explain",
+          "Show the top candidates for one shape",
+          {table_option(),
+           {"shape", "NAME=VALUE", "Each of the family's shape columns", Option::Count::many, true},
+           {"--top", "N", "How many candidates (default 5)"}},
+          {"explain gemm.json m=300 n=4096 k=4096",
+           "explain moe.json group_rows=90,0,17,240 n=1536 k=2048"},
+          run};
+}
+
+}  // namespace wavetune::cli

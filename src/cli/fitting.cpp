@@ -1,0 +1,75 @@
+#include "cli/fitting.hpp"
+
+#include "present/report.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "select/text.hpp"
+#include "store/shape_file.hpp"
+
+namespace wavetune::cli {
+
+std::vector<Option> with_fit_options(std::vector<Option> options) {
+  options.insert(
+      options.end(),
+      {{"--model", "NAME", "wave (the default), or bilinear for the paper's method"},
+       {"--shapes", "FILE", "CSV of the shapes that matter most, with an optional column `weight`"},
+       {"--max-configs", "N",
+        fmt::format("Keep at most N configs (default {})", FitOptions().max_configs)},
+       {"--pin", "NAME=VALUE", "Use only configs with this value; may be repeated",
+        Option::Count::many},
+       {"--waves", "W",
+        fmt::format("bilinear: the waves that get a fit each (default {})", FitOptions().waves)},
+       {"--loop-anchors", "L,L,...", "bilinear: default 8,32,64,128; for attention 2,8,32,96"}});
+  return options;
+}
+
+void refuse_options(const Arguments& arguments, std::initializer_list<const char*> names,
+                    const std::string& where) {
+  for (const char* name : names) {
+    if (arguments.has(name)) detail::reject("{} has no meaning {}", name, where);
+  }
+}
+
+void read_fit_options(const Arguments& arguments, const Family& family, FitOptions& options) {
+  const std::string model = arguments.text("--model", "wave");
+  if (model == "bilinear") {
+    options.model = Model::bilinear;
+    refuse_options(arguments, {"--shapes", "--max-configs"}, "with --model bilinear");
+  } else if (model == "wave") {
+    refuse_options(arguments, {"--waves", "--loop-anchors"}, "without --model bilinear");
+  } else {
+    detail::reject("unknown model {}; choose wave or bilinear", detail::quote(model));
+  }
+  options.max_configs =
+      arguments.integer("--max-configs", static_cast<std::int64_t>(options.max_configs), 1, 1024);
+  options.waves = static_cast<int>(arguments.integer("--waves", options.waves, 1, 1024));
+  options.loop_anchors = arguments.numbers("--loop-anchors");
+  for (const std::string& pin : arguments.all("--pin")) {
+    const auto [name, value] = split_assignment(pin, "--pin");
+    if (options.pins.find(name) != nullptr)
+      detail::reject("{} is pinned twice", detail::quote(name));
+    const auto number = detail::parse_integer(value);
+    options.pins.set(name, number ? Config::Value(*number) : Config::Value(value));
+  }
+  if (arguments.has("--shapes")) {
+    options.workload = detail::read_shape_file(arguments.text("--shapes"), family);
+    if (options.workload.empty()) detail::reject("{} has no rows", arguments.text("--shapes"));
+  }
+}
+
+void save_and_describe(const Selector& selector, const std::filesystem::path& path) {
+  selector.save(path);
+  const detail::Table& table = detail::Engine::of(selector).table();
+  fmt::print("wrote {}: {} on {}, {} model, {} configs\n", path.string(),
+             detail::family_name(table.family.kind), table.device.name, detail::model_name(table),
+             table.configs.size());
+  if (table.held_out) {
+    fmt::print("held-out slowdown{}: {} ({})\n",
+               table.provenance.timer == "simulated" ? ", simulated" : "",
+               detail::describe_score(*table.held_out), table.held_out_method);
+  } else {
+    warn("there were too few shapes, or too little time, to score the table on shapes of its own");
+  }
+}
+
+}  // namespace wavetune::cli

@@ -1,0 +1,48 @@
+#include <fmt/core.h>
+
+#include "cli/command.hpp"
+#include "select/shapes.hpp"
+#include "store/shape_file.hpp"
+#include "wavetune/selector.hpp"
+
+namespace wavetune::cli {
+namespace {
+
+void run(const Arguments& arguments) {
+  const Selector selector = Selector::load(arguments.text("table"));
+  const Config& any_config = selector.configs().front();
+  std::vector<std::string> cells = detail::shape_columns(selector.family());
+  detail::append_names(cells, any_config);
+  cells.insert(cells.end(), {"predicted_us", "in_range"});
+
+  // Nothing is printed until every row has an answer.
+  std::string csv = detail::csv_row(cells);
+  std::size_t outside = 0;
+  for (const WeightedShape& entry :
+       detail::read_shape_file(arguments.text("--shapes"), selector.family())) {
+    const Pick pick = selector.select(entry.shape);
+    cells = detail::shape_cells(selector.family(), entry.shape);
+    detail::append_values(cells, selector.configs()[pick.config], any_config);
+    cells.insert(cells.end(),
+                 {fmt::format("{:.3f}", pick.predicted_us), pick.in_range ? "1" : "0"});
+    csv += detail::csv_row(cells);
+    outside += pick.in_range ? 0 : 1;
+  }
+  fmt::print("{}", csv);
+  if (outside > 0)
+    warn(fmt::format("shapes outside the profiled range: {} (in_range is 0)", outside));
+}
+
+}  // namespace
+
+Command select_command() {
+  return {
+      "select",
+      "Pick a config for each shape in a CSV file",
+      {table_option(),
+       {"--shapes", "FILE", "CSV with the family's shape columns", Option::Count::one, true}},
+      {"select gemm.json --shapes shapes.csv", "select gemm.json --shapes /dev/stdin < shapes.csv"},
+      run};
+}
+
+}  // namespace wavetune::cli
