@@ -1,0 +1,88 @@
+cmake_minimum_required(VERSION 3.25)
+project(wavetune VERSION 0.1.0 LANGUAGES C CXX)
+
+option(WAVETUNE_TESTS "Build the tests, examples and benchmarks" OFF)
+option(WAVETUNE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
+
+# For all of the project's own code. Picks must not depend on whether a host fuses multiply-adds.
+add_library(wavetune_settings INTERFACE)
+target_include_directories(wavetune_settings INTERFACE include src)
+target_compile_options(wavetune_settings INTERFACE
+  -Wall -Wextra -Wshadow -Wno-psabi -Wno-missing-field-initializers $<$<BOOL:${WAVETUNE_WERROR}>:-Werror>
+  # GCC 12 raises these on sound uses of std::string and std::optional.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+  -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+target_link_libraries(wavetune_settings INTERFACE fmt::fmt Threads::Threads)
+
+# A layer is a folder under src/; further arguments are what it may use.
+function(wavetune_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${name}/*.cpp")
+  add_library(wavetune_${name} STATIC ${sources})
+  target_link_libraries(wavetune_${name} PUBLIC wavetune_settings ${ARGN})
+endfunction()
+
+wavetune_layer(select)
+wavetune_layer(store wavetune_select ZLIB::ZLIB nlohmann_json::nlohmann_json)
+wavetune_layer(fit wavetune_store Eigen3::Eigen)
+wavetune_layer(tune wavetune_fit)
+wavetune_layer(sim wavetune_tune)
+wavetune_layer(cuda wavetune_tune ${CMAKE_DL_LIBS})
+wavetune_layer(ops wavetune_cuda)
+wavetune_layer(present wavetune_fit)
+wavetune_layer(capi wavetune_store)
+
+wavetune_embed(wavetune_cuda kernel_files "${PROJECT_SOURCE_DIR}/kernels")
+wavetune_embed(wavetune_present core_files "${PROJECT_SOURCE_DIR}/src/select/core")
+target_include_directories(wavetune_ops PUBLIC kernels)
+
+# Always optimised and inlined: an out-of-line copy of shared code built with wider instructions
+# could end up serving a CPU that lacks them.
+set_source_files_properties(src/select/deciders.cpp PROPERTIES COMPILE_OPTIONS "-O3")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/select/deciders_avx2.cpp PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
+  set_source_files_properties(src/select/deciders_avx512.cpp PROPERTIES COMPILE_OPTIONS "-O3;-mavx512f")
+endif()
+
+# What users link: one shared library, with no dependency that their build must find.
+add_library(wavetune SHARED)
+add_library(wavetune::wavetune ALIAS wavetune)
+foreach(layer select store fit tune cuda ops capi)
+  target_sources(wavetune PRIVATE $<TARGET_OBJECTS:wavetune_${layer}>)
+endforeach()
+target_link_libraries(wavetune PRIVATE fmt::fmt ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(wavetune PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(wavetune PUBLIC cxx_std_20)
+set_target_properties(wavetune PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+add_library(wavetune_terminal STATIC src/cli/command.cpp src/cli/progress_bar.cpp)
+target_link_libraries(wavetune_terminal PUBLIC wavetune_store)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/(command|progress_bar).cpp$")
+add_executable(wavetune_cli ${cli_sources})
+target_link_libraries(wavetune_cli PRIVATE wavetune_terminal wavetune_ops wavetune_sim wavetune_present CLI11::CLI11)
+target_compile_definitions(wavetune_cli PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
+set_target_properties(wavetune_cli PROPERTIES OUTPUT_NAME wavetune)
+
+include(cmake/Install.cmake)
+
+if(WAVETUNE_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+  add_subdirectory(tests)
+endif()

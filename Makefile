@@ -1,0 +1,52 @@
+# Short cuts; the build itself is CMake's.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+
+.PHONY: all demo test bench bench-selection sanitize lint format setup configure install clean
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
+
+demo: configure
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench
+	scripts/demo.sh $(BUILD)
+
+test: configure
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+bench: configure
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench decision_bench timer_bench
+	benchmarks/gpu.sh $(BUILD)
+	python3 benchmarks/render.py
+
+bench-selection: configure
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli decision_bench
+	scripts/setup.sh time
+	scripts/python_tools.sh $(BUILD)/venv benchmarks/requirements.txt
+	$(BUILD)/venv/bin/python benchmarks/selection.py $(BUILD)
+	python3 benchmarks/render.py
+
+sanitize: configure
+	cmake --build $(BUILD) -j $(JOBS) --target gpu_tests gemm_bench
+	scripts/sanitize.sh $(BUILD)
+
+lint: configure
+	scripts/lint.sh $(BUILD)
+
+format:
+	scripts/lint.sh $(BUILD) --fix
+
+setup:
+	@scripts/setup.sh
+
+configure: setup
+	cmake -S . -B $(BUILD) -DWAVETUNE_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# gpu.sh BUILD: tunes the GEMM from a cold cache, by both models, then scores both tables in one run.
+# Writes benchmarks/results/GPU/.
+set -euo pipefail
+build=$1
+if ! gpu=$("$build/benchmarks/gemm_bench" gpu); then
+  echo "make bench needs a Hopper GPU; make bench-selection needs none" >&2
+  exit 1
+fi
+work=$(mktemp -d)
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$work"' EXIT
+out=$work/results
+mkdir "$out"
+
+# tune NAME OPTION...: one run from an empty cache, with its wall time and the GPU's peak memory.
+tune() {
+  local name=$1 start
+  shift
+  nvidia-smi --id="${CUDA_VISIBLE_DEVICES:-0}" --query-gpu=memory.used --format=csv,noheader,nounits \
+    --loop-ms=500 >"$work/memory" &
+  start=$(date +%s%3N)
+  WAVETUNE_CACHE_DIR=$work/$name "$build/wavetune" tune gemm -o "$out/$name.json" \
+    --recording "$work/$name.csv" "$@"
+  echo "$name,$(($(date +%s%3N) - start)),$(sort -n "$work/memory" | tail -n 1)" >>"$out/tuning.csv"
+  kill $!
+}
+
+echo "table,wall_ms,peak_gpu_mib" >"$out/tuning.csv"
+tune gemm
+tables=("$out/gemm.json=$out/gemm.csv")
+if [[ ${PAPER:-1} == 1 ]]; then
+  tune gemm-bilinear --model bilinear
+  mv "$out/gemm-bilinear.json" "$work"
+  tables+=("$work/gemm-bilinear.json=$out/gemm-bilinear.csv")
+fi
+cat "$work"/*.csv >"$work/measured"
+
+export WAVETUNE_CACHE_DIR=$work/gemm
+"$build/benchmarks/gemm_bench" score "$work/measured" "${tables[@]}"
+"$build/benchmarks/timer_bench" >"$out/timer.csv"
+for family in gemm grouped_gemm attention; do
+  "$build/wavetune" fit "data/h100/$family.scatter.csv.gz" --family $family --device h100 \
+    -o "$work/triton_$family.json" >/dev/null 2>&1
+done
+"$build/benchmarks/decision_bench" "$out/gemm.json" "$work"/triton_*.json >"$out/decisions.csv"
+{
+  echo "gpu,driver,cpu,cores,date"
+  echo "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | head -n 1 | sed 's/, /,/'),$(
+    sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(date +%F)"
+} >"$out/machine.csv"
+
+rm -rf "benchmarks/results/$gpu"
+mkdir -p benchmarks/results
+cp -r "$out" "benchmarks/results/$gpu"

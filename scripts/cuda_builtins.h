@@ -1,0 +1,37 @@
+// What NVRTC declares by itself, so that clang-tidy can read the kernels without the CUDA toolkit.
+#pragma once
+
+// NOLINTBEGIN
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __grid_constant__ __attribute__((grid_constant))
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+
+#include <__clang_cuda_builtin_vars.h>
+
+struct float4 {
+  float x, y, z, w;
+};
+
+template <typename T>
+__device__ T min(T, T);
+template <typename T>
+__device__ T max(T, T);
+template <typename T>
+__device__ T __ldg(const T*);
+template <typename T>
+__device__ T atomicMin(T*, T);
+template <typename T>
+__device__ T __shfl_sync(unsigned, T, int);
+__device__ unsigned long __cvta_generic_to_shared(const void*);
+__device__ float __uint_as_float(unsigned);
+__device__ unsigned __float_as_uint(float);
+__device__ void __nanosleep(unsigned);
+__device__ float __logf(float);
+__device__ float __cosf(float);
+__device__ float sqrtf(float);
+__device__ float fabsf(float);
+__device__ double fabs(double);
+// NOLINTEND

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# lint.sh BUILD [--fix]: checks the format and lints all code, or with --fix formats it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=$1
+# From this version on clang-tidy skips system headers, which makes it several times as fast.
+llvm=22
+scripts/setup.sh clang-format-$llvm clang-tidy-$llvm
+scripts/python_tools.sh "$build/venv" scripts/lint-requirements.txt
+tools=$build/venv/bin
+
+sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+native=('*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh')
+
+if [[ ${2:-} == --fix ]]; then
+  sources "${native[@]}" | xargs -0 clang-format-$llvm -i
+  "$tools/ruff" format --quiet .
+  exit
+fi
+
+sources "${native[@]}" | xargs -0 clang-format-$llvm --dry-run --Werror
+"$tools/ruff" format --check --quiet .
+"$tools/ruff" check --quiet .
+"$tools/mypy"
+python3 benchmarks/render.py --check
+
+sources '*.c' '*.cpp' | xargs -0 -P "$(nproc)" -n 4 clang-tidy-$llvm -p "$build" --quiet \
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-deprecated-declarations
+
+# Device code, in two configs that between them take every path of the GEMM.
+device=(-x cuda -std=c++20 --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib
+  -Wno-unknown-cuda-version -include scripts/cuda_builtins.h -Ikernels
+  -DBLOCK_M=128 -DBLOCK_N=128 -DBLOCK_K=64 -DNUM_STAGES=4 -DCLUSTER_N=1 -DELEMENT=bf16)
+for config in "-DSWAP_AB=0 -DSPLIT_K=1 -DCLUSTER_M=2 -DSTORE_BUFFERS=2" \
+  "-DSWAP_AB=1 -DSPLIT_K=2 -DCLUSTER_M=1 -DSTORE_BUFFERS=0"; do
+  # shellcheck disable=SC2086
+  sources '*.cu' | xargs -0 -I{} clang-tidy-$llvm --quiet {} -- "${device[@]}" $config
+done
+echo "lint passed"

@@ -1,0 +1,26 @@
+wavetune_require(GTest 1.12 GTest::gmock "libgtest-dev and libgmock-dev"
+                 https://github.com/google/googletest.git v1.14.0 INSTALL_GTEST=OFF)
+include(GoogleTest)
+
+add_library(wavetune_test_support STATIC support/support.cpp)
+target_include_directories(wavetune_test_support PUBLIC .)
+target_link_libraries(wavetune_test_support PUBLIC wavetune_ops wavetune_sim wavetune_present wavetune_capi GTest::gmock)
+target_compile_definitions(wavetune_test_support PUBLIC
+  WAVETUNE_SOURCE="${PROJECT_SOURCE_DIR}"
+  WAVETUNE_BUILD="${PROJECT_BINARY_DIR}"
+  WAVETUNE_CXX="${CMAKE_CXX_COMPILER}"
+  WAVETUNE_CMAKE="${CMAKE_COMMAND}")
+# Optimising the tests themselves would only slow the build.
+target_compile_options(wavetune_test_support PUBLIC -O0)
+
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(host_tests ${host_sources})
+target_link_libraries(host_tests PRIVATE wavetune_test_support)
+add_dependencies(host_tests wavetune wavetune_cli)
+gtest_discover_tests(host_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_executable(gpu_tests ${gpu_sources})
+target_link_libraries(gpu_tests PRIVATE wavetune_test_support)
+add_dependencies(gpu_tests rms_norm wavetune_cli)
+gtest_discover_tests(gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS gpu RESOURCE_LOCK gpu)

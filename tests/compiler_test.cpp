@@ -1,0 +1,96 @@
+#include "cuda/compiler.hpp"
+
+#include <csignal>
+#include <thread>
+
+#include "cuda/process_pool.hpp"
+#include "ops/gemm/space.hpp"
+#include "support/support.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+class Nvrtc : public testing::Test {
+  void SetUp() override {
+    try {
+      compiler_version();
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+};
+
+Program tiny(const std::string& value) {
+  return {.source = "extern \"C\" __global__ void k(int* p) { *p = VALUE; }",
+          .entry = "k",
+          .defines = {{"VALUE", value}}};
+}
+
+TEST_F(Nvrtc, EveryGemmConfigCompilesWithoutSpillsOrSerialisedMultiplies) {
+  const Device device = named_device("h100");
+  const std::vector<GemmVariant> space = gemm_space(device);
+  run_in_processes(
+      space.size(), 120s,
+      [&](std::size_t i) {
+        return compile(space[i].program(device, i % 4 == 0 ? DataType::fp16 : DataType::bf16),
+                       "sm_90")
+            .log;
+      },
+      [&](std::size_t i, const JobResult& result) {
+        EXPECT_THAT(result.bytes,
+                    AllOf(HasSubstr(" 0 bytes spill stores"), Not(HasSubstr("Performance Loss")),
+                          Not(HasSubstr("warning"))))
+            << to_string(space[i].config());
+        return true;
+      });
+}
+
+TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {
+  const std::string cubin = cached_cubin(tiny("1"), "sm_90");
+  const std::string stamps = shell("stat -c %i cache/cubins/*").out;
+  EXPECT_EQ(cached_cubin(tiny("1"), "sm_90"), cubin);
+  EXPECT_EQ(shell("stat -c %i cache/cubins/*").out, stamps);
+  shell("truncate -s 100 cache/cubins/*");
+  EXPECT_EQ(cached_cubin(tiny("1"), "sm_90"), cubin);
+  EXPECT_NE(cached_cubin(tiny("2"), "sm_90"), cubin);
+  EXPECT_NE(cached_cubin(tiny("1"), "sm_80"), cubin);
+}
+
+TEST_F(Nvrtc, OneBadProgramFailsAlone) {
+  std::map<std::size_t, std::string> errors;
+  compile_in_parallel(std::array{tiny("1"), tiny("oops"), tiny("3")}, "sm_90",
+                      [&](std::size_t i, const std::string& error) {
+                        errors[i] = error;
+                        return true;
+                      });
+  EXPECT_THAT(errors, testing::ElementsAre(testing::Pair(0, ""),
+                                           testing::Pair(1, HasSubstr("\"oops\" is undefined")),
+                                           testing::Pair(2, "")));
+}
+
+TEST(ProcessPool, ACrashOrAHangCostsOnlyItsOwnJob) {
+  std::map<std::size_t, std::string> results;
+  run_in_processes(
+      20, 2s,
+      [](std::size_t job) {
+        if (job == 2) std::raise(SIGKILL);
+        if (job == 5) std::this_thread::sleep_for(1h);
+        if (job == 7) throw Error("refused");
+        return std::string(job == 9 ? 3'000'000 : 1, 'x');
+      },
+      [&](std::size_t job, const JobResult& result) {
+        EXPECT_EQ(result.succeeded, job != 2 && job != 5 && job != 7);
+        return results.emplace(job, result.bytes).second;
+      });
+  ASSERT_EQ(results.size(), 20);
+  EXPECT_THAT(results[2], HasSubstr("died"));
+  EXPECT_EQ(results[5], "stopped after 2 s");
+  EXPECT_EQ(results[7], "refused");
+  EXPECT_EQ(results[9].size(), 3'000'000);
+}
+
+}  // namespace
+}  // namespace wavetune::test

@@ -1,0 +1,252 @@
+#include "fit/fit.hpp"
+
+#include "fit/baselines.hpp"
+#include "fit/sampler.hpp"
+#include "select/engine.hpp"
+#include "store/table_file.hpp"
+#include "support/support.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+using Kind = Family::Kind;
+
+Table fit(const Recording& recording, const FitOptions& options = {}) {
+  return fit_table(recording, named_device("h100"), options);
+}
+
+FitOptions paper() {
+  FitOptions options;
+  options.model = Model::bilinear;
+  return options;
+}
+
+Score score(const Table& table, const Recording& recording) {
+  return summarise(judge(table_picker(table, recording), recording));
+}
+
+class OnH100 : public testing::TestWithParam<Kind> {};
+INSTANTIATE_TEST_SUITE_P(Recordings, OnH100, testing::ValuesIn(kBuiltInFamilies),
+                         [](const auto& test) { return std::string(family_name(test.param)); });
+
+TEST_P(OnH100, ThePapersMethodScoresAsItsReferenceImplementationDid) {
+  constexpr std::array kExpected{1.014, 1.043, 1.035};
+  EXPECT_NEAR(
+      score(fit(read_shipped(GetParam(), "anchors"), paper()), read_shipped(GetParam(), "llm"))
+          .geomean,
+      kExpected.at(static_cast<std::size_t>(GetParam())), 0.003);
+}
+
+TEST_P(OnH100, TheWaveModelIsWithinOnePercentInASmallTable) {
+  const Table table = fit(read_shipped(GetParam(), "scatter"));
+  const Score result = score(table, read_shipped(GetParam(), "llm"));
+  EXPECT_LE(result.geomean, 1.010);
+  EXPECT_LE(result.p95, 1.06);
+  EXPECT_LE(result.worst, 1.30);
+  EXPECT_EQ(result.unmeasured, 0);
+  EXPECT_LT(to_json(table).size(), 64000);
+}
+
+TEST_P(OnH100, EightyShapesAreEnoughForTwoPercent) {
+  const Recording first =
+      read_shipped(GetParam(), "scatter").with_trials([](std::size_t t) { return t < 80; });
+  EXPECT_LE(score(fit(first), read_shipped(GetParam(), "llm")).geomean, 1.02);
+}
+
+TEST_P(OnH100, WorksWithoutResources) {
+  Recording recording = read_shipped(GetParam(), "scatter");
+  std::ranges::fill(recording.resources, Resources{});
+  EXPECT_LE(score(fit(recording), read_shipped(GetParam(), "llm")).geomean, 1.02);
+}
+
+TEST_P(OnH100, WorksWithHalfTheRowsMissing) {
+  Recording recording = read_shipped(GetParam(), "scatter");
+  Random random(1);
+  for (Trial& trial : recording.trials) {
+    std::erase_if(trial.timings, [&](const Timing&) { return random.uniform() < 0.5; });
+  }
+  EXPECT_LE(score(fit(recording), read_shipped(GetParam(), "llm")).geomean, 1.02);
+}
+
+TEST_P(OnH100, ExtrapolatesToShapesTenTimesAsLong) {
+  const Recording all = read_shipped(GetParam(), "scatter");
+  std::vector<double> times_us;
+  for (const Trial& trial : all.trials) times_us.push_back(trial.best()->latency_us);
+  const double limit_us = quantile(times_us, 0.99) / 10;
+  const Engine engine(fit(all.with_trials([&](std::size_t t) { return times_us[t] <= limit_us; })));
+  const Recording large =
+      all.with_trials([&](std::size_t t) { return times_us[t] > 2 * limit_us; });
+  EXPECT_LE(score(engine.table(), large).geomean, 1.06);
+  for (const Trial& trial : large.trials) {
+    EXPECT_THAT(engine.pick(trial.shape).predicted_us / trial.best()->latency_us,
+                AllOf(testing::Gt(0.55), testing::Lt(1.8)));
+  }
+}
+
+TEST(WaveFit, TheTotalAloneServesWhenTheHistogramIsOnTheGpu) {
+  const Selector selector = Engine::selector(fit(read_shipped(Kind::grouped_gemm, "scatter")));
+  const Recording llm = read_shipped(Kind::grouped_gemm, "llm");
+  const auto matches = match_configs(selector.configs(), llm.configs);
+  const Picker by_total = [&](const Shape& shape) {
+    const Shape point = coordinates(llm.family, shape);
+    return matches[selector.select(GroupedGemmTotal{point[1], point[0], point[2], point[3]})
+                       .config];
+  };
+  EXPECT_LE(summarise(judge(by_total, llm)).geomean, 1.025);
+}
+
+TEST(WaveFit, FollowsTheDevicesSmCount) {
+  Device device = named_device("h20");
+  const Recording unseen = toy_recording(device.sms, 300, 2);
+  EXPECT_LE(score(fit_table(toy_recording(device.sms, 100), device, {}), unseen).geomean, 1.003);
+  EXPECT_GE(score(fit(toy_recording(device.sms, 100)), unseen).geomean, 1.01);
+}
+
+TEST(WaveFit, LearnsACustomFamily) {
+  const Table table = fit_and_cross_validate(toy_custom_recording(), named_device("h100"), {});
+  EXPECT_EQ(table.held_out->shapes, 80);
+  EXPECT_LE(table.held_out->geomean, 1.01);
+}
+
+TEST(WaveFit, GivesTheSameTableEveryTime) {
+  EXPECT_EQ(to_json(small_table(Kind::attention)), to_json(small_table(Kind::attention)));
+}
+
+TEST(WaveFit, KeepsToTheMostConfigsAndThePins) {
+  FitOptions options;
+  options.max_configs = 2;
+  EXPECT_EQ(fit(toy_recording(), options).configs.size(), 2);
+  options.pins = {{"block_n", 64}};
+  for (const Config& config : fit(toy_recording(), options).configs)
+    EXPECT_EQ(config.at("block_n"), 64);
+  options.pins = {{"block_n", 65}};
+  EXPECT_THAT([&] { fit(toy_recording(), options); }, rejects("block_n=65; choose from 64, 192"));
+  options.pins = {{"warps", 4}};
+  EXPECT_THAT([&] { fit(toy_recording(), options); },
+              rejects("the parameters are block_m, block_n, block_k"));
+}
+
+TEST(WaveFit, AWorkloadDecidesWhichConfigIsKept) {
+  const Recording recording = toy_recording();
+  FitOptions options;
+  options.max_configs = 1;
+  std::vector<std::int64_t> heights;
+  for (const bool small : {true, false}) {
+    options.workload.clear();
+    for (const Shape& shape : recording.shapes()) {
+      if (small ? shape[0] <= 16 : shape[0] > 1000) options.workload.push_back({shape});
+    }
+    heights.push_back(fit(recording, options).configs.at(0).at("block_m"));
+  }
+  EXPECT_LT(heights[0], heights[1]);
+}
+
+TEST(WaveFit, AConfigIsNotPickedNearWhereItFailed) {
+  Recording recording = toy_recording(132, 200);
+  const Selector before = Engine::selector(fit(recording));
+  const Config favourite = before.configs()[before.select(GemmShape{4000, 8192, 4096}).config];
+  const std::size_t index = match_configs({&favourite, 1}, recording.configs)[0].value();
+  for (Trial& trial : recording.trials) {
+    if (trial.shape[0] > 2048) trial.timings[index].latency_us = INFINITY;
+  }
+  const Selector after = Engine::selector(fit(recording));
+  for (std::int64_t m = 2049; m < 20000; m += 97) {
+    ASSERT_NE(after.configs()[after.select(GemmShape{m, 8192, 4096}).config], favourite);
+  }
+}
+
+TEST(Fit, OneRowIsEnoughForATable) {
+  const Recording recording =
+      parse("m,n,k,block_m,block_n,block_k,latency_us\n64,4096,4096,64,64,64,20\n");
+  for (const FitOptions& options : {FitOptions(), paper()}) {
+    const Engine engine(fit_and_cross_validate(recording, named_device("h100"), options));
+    EXPECT_NEAR(engine.pick(Shape{64, 4096, 4096}).predicted_us, 20, 1);
+    EXPECT_GT(engine.pick(Shape{6400, 4096, 4096}).predicted_us, 100);
+    EXPECT_FALSE(engine.table().held_out);
+  }
+  EXPECT_THAT([] { fit(parse("m,n,k,block_m,block_n,block_k,latency_us\n1,8,8,1,1,1,inf\n")); },
+              rejects("nothing to fit"));
+}
+
+/// One tile of 1 x 1 x 1, so that G is m and L is k. Two stages win at short loops, four at long.
+Recording planes_by_wave(std::initializer_list<std::int64_t> offsets) {
+  RecordingBuilder builder(Family::gemm());
+  for (std::int64_t wave = 1; wave <= 12; ++wave) {
+    for (const std::int64_t offset : offsets) {
+      for (const std::int64_t loops : {8, 32, 64, 128}) {
+        for (const int stages : {2, 4}) {
+          const std::int64_t blocks = 132 * wave - offset;
+          const double penalty = (stages == 2) == (loops <= 32) ? 0 : 5;
+          builder.add(
+              {blocks, 1, loops},
+              builder.add_config(
+                  {{"block_m", 1}, {"block_n", 1}, {"block_k", 1}, {"num_stages", stages}}, {}),
+              static_cast<double>(blocks * loops) * 1e-3 + static_cast<double>(wave * loops) + 7 +
+                  penalty);
+        }
+      }
+    }
+  }
+  return builder.build();
+}
+
+TEST(BilinearFit, RecoversEachWavesPlaneAndItsMicroConfigs) {
+  const Engine engine(fit(planes_by_wave({0, 44, 88}), paper()));
+  const auto stages = [&](const Shape& shape) {
+    return engine.table().configs[engine.pick(shape).config].at("num_stages");
+  };
+  EXPECT_NEAR(engine.pick(Shape{264, 1, 50}).predicted_us, 13.2 + 100 + 7, 1e-2);
+  EXPECT_NEAR(engine.pick(Shape{265, 1, 50}).predicted_us, 13.25 + 150 + 7, 1e-2);
+  EXPECT_EQ(stages({300, 1, 47}), 2);
+  EXPECT_EQ(stages({300, 1, 49}), 4);
+  // Past the last wave: one plane through the last ten, and the last one's micro configs.
+  EXPECT_NEAR(engine.pick(Shape{13200, 1, 100}).predicted_us / (1320 + 10000 + 7), 1, 0.03);
+  EXPECT_EQ(stages({13200, 1, 100}), 4);
+}
+
+TEST(BilinearFit, StaysSaneWhenEachWaveHasOneGrid) {
+  const Engine engine(fit(planes_by_wave({0}), paper()));
+  EXPECT_NEAR(engine.pick(Shape{660, 1, 64}).predicted_us, 42.24 + 320 + 7, 1);
+  EXPECT_NEAR(engine.pick(Shape{540, 1, 64}).predicted_us / (34.56 + 320 + 7), 1, 0.2);
+}
+
+TEST(Scoring, CountsUnmeasuredAndFailedPicksApart) {
+  const Recording recording = parse(
+      "m,n,k,block_m,block_n,block_k,latency_us\n"
+      "1,8,8,1,1,1,10\n1,8,8,2,1,1,40\n2,8,8,1,1,1,30\n2,8,8,2,1,1,20\n3,8,8,1,1,1,5\n4,8,8,1,1,1,"
+      "5\n4,8,8,2,1,1,inf\n");
+  const Score result = summarise(judge([](const Shape&) { return 1; }, recording));
+  EXPECT_EQ(std::tuple(result.shapes, result.unmeasured, result.failed), std::tuple(2, 1, 1));
+  EXPECT_DOUBLE_EQ(result.geomean, 2);
+  EXPECT_DOUBLE_EQ(result.worst, 4);
+  EXPECT_DOUBLE_EQ(result.p95, 3.85);
+}
+
+TEST(Scoring, CrossValidationNeverShowsAShapeToItsOwnPicker) {
+  const auto outcomes = cross_validate(toy_recording(), [](const Recording& part) -> Picker {
+    return [seen = part.shapes()](const Shape& shape) {
+      EXPECT_THAT(seen, Not(testing::Contains(shape)));
+      return 0;
+    };
+  });
+  EXPECT_EQ(outcomes.size(), 60);
+}
+
+TEST(Baselines, RankAsExpectedOnTheGemmRecordings) {
+  const Recording train = read_shipped(Kind::gemm, "scatter");
+  const Recording anchors = read_shipped(Kind::gemm, "anchors");
+  std::map<std::string, double> geomean;
+  for (const Baseline& baseline :
+       judge_baselines(read_shipped(Kind::gemm, "llm"), named_device("h100"), &train, &anchors)) {
+    geomean[baseline.name] = summarise(baseline.outcomes).geomean;
+  }
+  EXPECT_NEAR(geomean.at("fixed"), 1.321, 0.001);
+  EXPECT_EQ(geomean.at("oracle"), 1);
+  EXPECT_LT(geomean.at("paper"), geomean.at("nearest"));
+  EXPECT_LT(geomean.at("nearest"), geomean.at("linear_only"));
+  EXPECT_LT(geomean.at("step_only"), geomean.at("linear_only"));
+}
+
+}  // namespace
+}  // namespace wavetune::test

@@ -1,0 +1,242 @@
+#include <thread>
+
+#include "cuda/compiler.hpp"
+#include "cuda/cuda_measurer.hpp"
+#include "gpu/gpu_test.hpp"
+#include "ops/gemm/default_rule.hpp"
+#include "ops/gemm/launch.hpp"
+#include "ops/gemm/space.hpp"
+#include "ops/gemm/tunable.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+
+/// Counts the elements of C that are further from a double-precision product than rounding and
+/// fp32 summation explain, and the padding elements that are no longer poisoned.
+constexpr const char* kReference = R"(
+__device__ double widen(unsigned short bits, bool half) {
+  float value = __uint_as_float(unsigned(bits) << 16);
+  if (half) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+extern "C" __global__ void count_wrong(const unsigned short* a, const unsigned short* b, const unsigned short* c,
+    const unsigned short* bias, long long m, long long n, long long k, long long lda, long long ldb, long long ldc,
+    bool half, unsigned long long* wrong) {
+  for (long long i = 1LL * blockIdx.x * blockDim.x + threadIdx.x; i < (m + 1) * ldc; i += 1LL * gridDim.x * blockDim.x) {
+    const long long row = i / ldc, column = i % ldc;
+    bool right = c[i] == 0xffff;
+    if (row < m && column < n) {
+      double sum = bias ? widen(bias[column], half) : 0;
+      for (long long j = 0; j < k; ++j) sum += widen(a[row * lda + j], half) * widen(b[column * ldb + j], half);
+      right = fabs(widen(c[i], half) - sum) <= fabs(sum) * (half ? 0x1p-11 : 0x1p-8) + 1e-4 * sqrt(double(k));
+    }
+    if (!right) atomicAdd(wrong, 1ULL);
+  }
+})";
+
+/// Random operands, and a poisoned C with one row to spare.
+class Product {
+ public:
+  Product(const Shape& shape, DataType type, bool bias, std::int64_t padding = 0)
+      : a_(2 * shape[0] * (shape[2] + padding)),
+        b_(2 * shape[1] * (shape[2] + 2 * padding)),
+        c_(2 * (shape[0] + 1) * (shape[1] + padding)),
+        bias_(bias ? 2 * shape[1] : 0),
+        arguments_{
+            a_.data(),         b_.data(), c_.data(),    shape[0],           shape[1],
+            shape[2],          type,      bias_.data(), shape[2] + padding, shape[2] + 2 * padding,
+            shape[1] + padding} {
+    static RandomFill fill;
+    for (const DeviceMemory* memory : {&a_, &b_, &bias_})
+      fill(memory->data(), type, memory->bytes() / 2);
+  }
+
+  const GemmArguments& poisoned() {
+    poison(c_.data(), c_.bytes());
+    check(driver().synchronize(), "poisoning");
+    return arguments_;
+  }
+
+  [[nodiscard]] std::uint64_t wrong_elements() const {
+    static const CompiledKernel kCount(
+        {.source = kReference, .entry = "count_wrong", .threads = 256});
+    const DeviceMemory counter(8);
+    const GemmArguments& x = arguments_;
+    check(driver().synchronize(), "running the GEMM");
+    check(driver().set_bytes(counter.data(), 0, 8), "clearing");
+    kCount.launch({static_cast<unsigned>(kCount.wave_blocks())}, nullptr, x.a, x.b, x.c, x.bias,
+                  x.m, x.n, x.k, x.lda, x.ldb, x.ldc, x.type == DataType::fp16, counter.data());
+    std::uint64_t wrong = 0;
+    check(driver().download(&wrong, counter.data(), 8), "checking");
+    return wrong;
+  }
+
+  [[nodiscard]] std::vector<double> first_row() const {
+    return download(c_.data(), arguments_.type, arguments_.n);
+  }
+
+ private:
+  DeviceMemory a_, b_, c_, bias_;
+  GemmArguments arguments_;
+};
+
+/// One of each path through the kernel.
+std::vector<GemmVariant> each_path() {
+  return {{.block_m = 128, .block_n = 256, .cluster_m = 2},
+          {.block_m = 256, .block_n = 176, .num_stages = 3, .cluster_n = 2, .group_m = 3},
+          {.block_m = 192, .block_n = 80, .cluster_m = 2, .cluster_n = 2},
+          {.block_m = 104, .block_n = 192, .swap_ab = 1},
+          {.block_m = 16, .block_n = 24, .block_k = 256},
+          {.block_m = 8, .block_n = 64, .block_k = 128, .swap_ab = 1},
+          {.block_m = 8, .block_n = 64, .swap_ab = 1, .split_k = 8},
+          {.block_m = 80, .block_n = 128, .swap_ab = 1, .split_k = 3},
+          {.block_m = 128, .block_n = 48, .split_k = 4}};
+}
+
+class GemmKernel : public OnHopper {
+ protected:
+  std::vector<CompiledKernel> compiled(std::span<const GemmVariant> variants, DataType type) {
+    std::vector<CompiledKernel> kernels;
+    for (const GemmVariant& variant : variants)
+      kernels.emplace_back(variant.program(device_, type));
+    return kernels;
+  }
+
+  void expect_right(std::span<const GemmVariant> variants, std::span<const CompiledKernel> kernels,
+                    Product product) {
+    for (std::size_t i = 0; i < variants.size(); ++i) {
+      const GemmArguments& x = product.poisoned();
+      launch_gemm(kernels[i], variants[i], x, nullptr);
+      ASSERT_EQ(product.wrong_elements(), 0)
+          << to_string(variants[i].config()) << " on " << x.m << 'x' << x.n << 'x' << x.k;
+    }
+  }
+
+  void expect_all_admitted(std::span<const GemmVariant> variants, DataType type) {
+    CudaMeasurer measurer(tunable_gemm(device_, type, variants), true, 1 << 30);
+    const auto outcomes =
+        measurer.prepare(indices(variants.size()), [](std::size_t) { return true; });
+    EXPECT_EQ(outcomes.size(), variants.size());
+    for (const Readiness& outcome : outcomes)
+      EXPECT_EQ(outcome.failure, "") << to_string(variants[outcome.config].config());
+  }
+};
+
+TEST_F(GemmKernel, EveryConfigOfTheSpaceIsRightInFp16) {
+  expect_all_admitted(gemm_space(device_), DataType::fp16);
+}
+
+TEST_F(GemmKernel, EveryConfigOfTheDefaultRuleIsRight) {
+  expect_all_admitted(DefaultRule(device_).variants(), DataType::bf16);
+}
+
+TEST_F(GemmKernel, RaggedEdgesStridesAndBias) {
+  for (const DataType type : {DataType::bf16, DataType::fp16}) {
+    const std::vector<CompiledKernel> kernels = compiled(each_path(), type);
+    Random random(1);
+    const auto eights = [&](double most) {
+      return 8 * static_cast<std::int64_t>(random.log_uniform(1, most));
+    };
+    expect_right(each_path(), kernels, Product({1, 8, 8}, type, true));
+    expect_right(each_path(), kernels, Product({1, 4096, 4096}, type, false));
+    for (int i = 0; i < 100; ++i) {
+      const Shape shape{static_cast<std::int64_t>(random.log_uniform(1, 3000)), eights(400),
+                        eights(200)};
+      expect_right(each_path(), kernels, Product(shape, type, i % 2 == 0, std::int64_t{i % 3} * 8));
+    }
+  }
+}
+
+// Small enough for compute-sanitizer; see scripts/sanitize.sh.
+TEST_F(GemmKernel, EachPathOnSmallShapes) {
+  const std::vector<CompiledKernel> kernels = compiled(each_path(), DataType::bf16);
+  for (const Shape& shape : {Shape{1, 72, 8}, {261, 328, 1096}, {70, 36040, 72}}) {
+    expect_right(each_path(), kernels, Product(shape, DataType::bf16, true));
+  }
+}
+
+TEST_F(GemmKernel, EachMatrixMayPass2To31Elements) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  driver().memory_info(&free, &total);
+  if (free < std::size_t{40} << 30) GTEST_SKIP() << "needs 40 GiB of free GPU memory";
+  const std::vector<GemmVariant> variants{each_path()[0], each_path()[5], each_path()[7]};
+  const std::vector<CompiledKernel> kernels = compiled(variants, DataType::bf16);
+  for (const Shape& shape : {Shape{70001, 32776, 8}, {2200001, 8, 1032}, {3, 2200008, 1032}}) {
+    expect_right(variants, kernels, Product(shape, DataType::bf16, true));
+  }
+  // More rows than one launch can address.
+  expect_right({variants.data(), 1}, kernels,
+               Product({(1 << 30) + 77, 8, 8}, DataType::bf16, false));
+}
+
+TEST_F(GemmKernel, SplitKGivesTheSameBitsOnEveryRunAndAtEveryBatchSize) {
+  const GemmVariant variant = each_path()[7];
+  const CompiledKernel kernel(variant.program(device_, DataType::fp16));
+  Product product({300, 2048, 8192}, DataType::fp16, true);
+  launch_gemm(kernel, variant, product.poisoned(), nullptr);
+  const std::vector<double> first = product.first_row();
+  for (const std::int64_t rows : {300, 300, 1, 81}) {
+    GemmArguments arguments = product.poisoned();
+    arguments.m = rows;
+    launch_gemm(kernel, variant, arguments, nullptr);
+    EXPECT_EQ(product.first_row(), first);
+  }
+}
+
+TEST_F(GemmKernel, PinningSplitKFixesTheOrderOfSummation) {
+  const std::vector<std::vector<GemmVariant>> pinned{
+      {each_path()[0], each_path()[3], each_path()[4], each_path()[5]},
+      {each_path()[7], {.block_m = 128, .block_n = 48, .split_k = 3}}};
+  Product product({100, 2048, 4104}, DataType::fp16, true);
+  for (const std::vector<GemmVariant>& variants : pinned) {
+    std::vector<std::vector<double>> rows;
+    for (const GemmVariant& variant : variants) {
+      const CompiledKernel kernel(variant.program(device_, DataType::fp16));
+      launch_gemm(kernel, variant, product.poisoned(), nullptr);
+      rows.push_back(product.first_row());
+    }
+    EXPECT_THAT(rows, testing::Each(rows.front()));
+  }
+}
+
+TEST_F(GemmKernel, WithoutATableThePublicCallUsesTheDefaultRuleFromAnyThread) {
+  Product product({300, 1024, 520}, DataType::bf16, true);
+  std::jthread([&, arguments = product.poisoned()] { gemm(arguments); }).join();
+  EXPECT_EQ(product.wrong_elements(), 0);
+  const DefaultRule rule(device_);
+  EXPECT_EQ(Gemm().config(300, 1024, 520), rule.variants()[rule.pick(300, 1024, 520)].config());
+}
+
+TEST_F(GemmKernel, ATunedTableIsFoundAndRunsInAGraphOnTheCallersStream) {
+  const Finished tuned = cli("tune gemm --budget 5s --pin split_k=2 --max-configs 4");
+  ASSERT_EQ(tuned.status, 0) << tuned.err;
+  const Gemm tuned_gemm;
+  EXPECT_EQ(tuned_gemm.config(77, 1024, 4096).at("split_k"), 2);
+  tuned_gemm.warm_up();
+
+  const SharedLibrary& library = driver().library;
+  int (*create_stream)(Stream*, unsigned) = library["cuStreamCreate"];
+  int (*begin_capture)(Stream, int) = library["cuStreamBeginCapture_v2"];
+  int (*end_capture)(Stream, void**) = library["cuStreamEndCapture"];
+  int (*instantiate)(void**, void*, unsigned long long) = library["cuGraphInstantiateWithFlags"];
+  int (*launch_graph)(void*, Stream) = library["cuGraphLaunch"];
+  Stream stream = nullptr;
+  void* graph = nullptr;
+  void* runnable = nullptr;
+  Product product({77, 1024, 4096}, DataType::bf16, false);
+  const GemmArguments arguments = product.poisoned();
+  check(create_stream(&stream, 1), "creating a stream");
+  check(begin_capture(stream, 0), "capturing");
+  tuned_gemm(arguments, stream);
+  check(end_capture(stream, &graph), "capturing");
+  EXPECT_EQ(product.wrong_elements(), 77 * 1024);
+  check(instantiate(&runnable, graph, 0), "instantiating");
+  check(launch_graph(runnable, stream), "replaying");
+  EXPECT_EQ(product.wrong_elements(), 0);
+}
+
+}  // namespace
+}  // namespace wavetune::test
