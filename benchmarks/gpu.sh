@@ -29,7 +29,7 @@ echo "table,wall_ms,peak_gpu_mib" >"$out/tuning.csv"
 tune gemm
 tables=("$out/gemm.json=$out/gemm.csv")
 if [[ ${PAPER:-1} == 1 ]]; then
-  tune gemm-bilinear --model bilinear
+  tune gemm-bilinear --model bilinear --budget 60s
   mv "$out/gemm-bilinear.json" "$work"
   tables+=("$work/gemm-bilinear.json=$out/gemm-bilinear.csv")
 fi

@@ -150,7 +150,7 @@ class Bench:
         start = time.perf_counter()
         # A child's own accounting would include this process's memory at the fork.
         timed = subprocess.run(
-            ["time", "-f", "%M", *command, "--model", model, "-o", self.table],
+            ["time", "-f", "%M", *map(str, command), "--model", model, "-o", self.table],
             check=True,
             capture_output=True,
             text=True,
