@@ -91,7 +91,10 @@ def gemm() -> str:
             "its range",
             "shapes lost to cuBLAS",
         ]
-        commands = {"gemm": "`tune gemm`", "gemm-bilinear": "With `--model bilinear --budget 60s` it"}
+        commands = {
+            "gemm": "`tune gemm`",
+            "gemm-bilinear": "With `--model bilinear --budget 60s` it",
+        }
         costs = " ".join(
             f"{commands[row['table']]} took {int(row['wall_ms']) / 1000:.0f} s "
             f"and at most {int(row['peak_gpu_mib']) / 1024:.1f} GiB of GPU memory."

@@ -3,6 +3,7 @@
 #include "fit/baselines.hpp"
 #include "fit/sampler.hpp"
 #include "select/engine.hpp"
+#include "select/tiling.hpp"
 #include "store/table_file.hpp"
 #include "support/support.hpp"
 
@@ -208,7 +209,19 @@ TEST(BilinearFit, RecoversEachWavesPlaneAndItsMicroConfigs) {
 TEST(BilinearFit, StaysSaneWhenEachWaveHasOneGrid) {
   const Engine engine(fit(planes_by_wave({0}), paper()));
   EXPECT_NEAR(engine.pick(Shape{660, 1, 64}).predicted_us, 42.24 + 320 + 7, 1);
-  EXPECT_NEAR(engine.pick(Shape{540, 1, 64}).predicted_us / (34.56 + 320 + 7), 1, 0.2);
+  EXPECT_NEAR(engine.pick(Shape{540, 1, 64}).predicted_us / (34.56 + 320 + 7), 1, 0.03);
+}
+
+TEST(BilinearFit, AThirdOfThePlanStillPicksWell) {
+  Recording recording = read_shipped(Kind::gemm, "anchors");
+  for (Trial& trial : recording.trials) {
+    std::erase_if(trial.timings, [&](const Timing& timing) {
+      const Tiling tiling(recording.family, recording.configs[timing.config]);
+      return std::fmod(extent_of(recording.family, tiling, trial.shape).blocks - 1, 132) >= 44;
+    });
+  }
+  std::erase_if(recording.trials, [](const Trial& trial) { return trial.timings.empty(); });
+  EXPECT_LE(score(fit(recording, paper()), read_shipped(Kind::gemm, "llm")).geomean, 1.03);
 }
 
 TEST(Scoring, CountsUnmeasuredAndFailedPicksApart) {

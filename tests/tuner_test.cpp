@@ -63,7 +63,7 @@ class ToyMeasurer final : public Measurer {
       const auto steps =
           static_cast<double>(ceil_div(ceil_div(shape[0], rows), 132) * ceil_div(shape[1], step));
       latencies_us.push_back(2 + steps * (0.05 + static_cast<double>(rows * step) * 1e-4));
-      clock_s_ += run_cost_s(latencies_us.back()) * repeats;
+      clock_s_ += costs().run_s(latencies_us.back()) * repeats;
     }
     return latencies_us;
   }

@@ -13,11 +13,12 @@ namespace {
 
 constexpr std::size_t kTailWaves = 10;
 /// Strong enough to settle what a thin bucket leaves open, too weak to bend what it does not.
-constexpr double kRidge = 1e-9;
+constexpr double kRidge = 1e-6;
 
 struct Point {
   core::Extent extent;
   double latency_us;
+  double weight = 1;
 };
 
 /// One macro config's samples at one wave and loop anchor.
@@ -46,31 +47,48 @@ int lowest_mean(const Cell& cell) {
   return std::get<3>(best);
 }
 
-/// Least squares; whatever the points do not determine is taken from `prior`.
-core::Plane fit_plane(std::span<const Point> points, const core::Plane& prior,
-                      bool flat_in_blocks) {
+/// Least squares; whatever the points do not determine is taken from `prior`. A slope is believed
+/// as far as the points spread over `reach`; with a reach of 0 blocks, that in G is the prior's.
+core::Plane fit_plane(std::span<const Point> points, const core::Plane& prior, core::Extent reach) {
   if (points.empty()) return prior;
-  core::Extent unit{1, 1};
+  core::Extent middle{0, 0};
   for (const Point& point : points) {
-    unit = {std::max(unit.blocks, point.extent.blocks), std::max(unit.loops, point.extent.loops)};
+    middle.blocks += point.extent.blocks / static_cast<double>(points.size());
+    middle.loops += point.extent.loops / static_cast<double>(points.size());
   }
-  const double per_block = flat_in_blocks ? 0 : 1 / unit.blocks;
-  const core::Plane start = flat_in_blocks
-                                ? core::Plane{0, 0, prior.alpha * unit.blocks + prior.gamma,
-                                              prior.beta * unit.blocks + prior.delta}
-                                : prior;
+  const double per_block = reach.blocks > 0 ? 1 / reach.blocks : 0;
   LeastSquares problem(4);
   for (const Point& point : points) {
-    const double g = point.extent.blocks * per_block;
-    const double l = point.extent.loops / unit.loops;
-    problem.add(std::array{g * l, g, l, 1.0}, point.latency_us - start.at(point.extent));
+    const double g = (point.extent.blocks - middle.blocks) * per_block;
+    const double l = (point.extent.loops - middle.loops) / reach.loops;
+    problem.add(std::array{g * l, g, l, 1.0}, point.latency_us - prior.at(point.extent),
+                point.weight);
   }
   // With no more points than unknowns the plane would pass through their noise.
   problem.pull_towards({}, points.size() > 4 ? kRidge : 1e-3);
   const std::vector<double> x = problem.solve();
-  return {rounded(start.alpha + x[0] * per_block / unit.loops, 7),
-          rounded(start.beta + x[1] * per_block, 7), rounded(start.gamma + x[2] / unit.loops, 7),
-          rounded(start.delta + x[3], 7)};
+  const double alpha = x[0] * per_block / reach.loops;
+  const double beta = x[1] * per_block - alpha * middle.loops;
+  const double gamma = x[2] / reach.loops - alpha * middle.blocks;
+  const double delta = x[3] - core::Plane{alpha, beta, gamma, 0}.at(middle);
+  return {rounded(prior.alpha + alpha, 7), rounded(prior.beta + beta, 7),
+          rounded(prior.gamma + gamma, 7), rounded(prior.delta + delta, 7)};
+}
+
+/// The plane's value at `blocks`, for any G.
+core::Plane level_at(const core::Plane& plane, double blocks) {
+  return {0, 0, plane.alpha * blocks + plane.gamma, plane.beta * blocks + plane.delta};
+}
+
+/// As if each point's last wave were full. Errors count in proportion, or the first wave's short
+/// times would be lost among the others.
+std::vector<Point> as_steps(std::vector<Point> points, double sms) {
+  const double longest_us = std::ranges::max(points, {}, &Point::latency_us).latency_us;
+  for (Point& point : points) {
+    point.extent.blocks = std::ceil(point.extent.blocks / sms) * sms;
+    point.weight = std::pow(longest_us / point.latency_us, 2);
+  }
+  return points;
 }
 
 class MacroFit {
@@ -83,7 +101,7 @@ class MacroFit {
   }
 
   /// Nothing if no config of this macro ever ran.
-  std::optional<BilinearModel::Macro> fit(std::size_t most_waves, std::size_t anchors,
+  std::optional<BilinearModel::Macro> fit(std::size_t most_waves, std::size_t anchors, double sms,
                                           BilinearForm form) {
     for (auto& [key, cell] : cells_) cell.winner = lowest_mean(cell);
     std::erase_if(cells_, [](const auto& entry) { return entry.second.winner < 0; });
@@ -95,13 +113,19 @@ class MacroFit {
     const std::size_t waves = std::min(cells_.rbegin()->second.wave + 1, most_waves);
 
     const std::vector<Point> all = points(0, past);
-    const core::Plane overall = fit_plane(all, proportional(all), false);
+    core::Extent range{sms * static_cast<double>(waves), 1};
+    for (const Point& point : all) range.loops = std::max(range.loops, point.extent.loops);
+    const core::Plane overall = fit_plane(all, proportional(all), range);
+    // A wave with few samples falls back on its step of the staircase.
+    const core::Plane steps = fit_plane(as_steps(all, sms), proportional(all), range);
     BilinearModel::Macro macro;
     for (std::size_t wave = 0; wave < waves; ++wave) {
       macro.planes.push_back(
           form == BilinearForm::linear_only
               ? overall
-              : fit_plane(points(wave, wave + 1), overall, form == BilinearForm::step_only));
+              : fit_plane(points(wave, wave + 1),
+                          level_at(steps, sms * static_cast<double>(wave + 1)),
+                          {form == BilinearForm::step_only ? 0 : sms, range.loops}));
       for (std::size_t anchor = 0; anchor < anchors; ++anchor) {
         macro.micro.push_back(nearest_winner(wave, anchor));
       }
@@ -109,7 +133,7 @@ class MacroFit {
     macro.planes.push_back(
         form == BilinearForm::linear_only
             ? overall
-            : fit_plane(points(waves - std::min(waves, kTailWaves), past), overall, false));
+            : fit_plane(points(waves - std::min(waves, kTailWaves), past), overall, range));
     macro.least_us = rounded(std::ranges::min(all, {}, &Point::latency_us).latency_us / 4, 4);
     return macro;
   }
@@ -183,7 +207,7 @@ BilinearModel fit_bilinear(const Recording& recording, int sms, int waves,
 
   BilinearModel model{loop_anchors, {}};
   for (MacroFit& fit : fits) {
-    if (auto macro = fit.fit(waves, loop_anchors.size(), form))
+    if (auto macro = fit.fit(waves, loop_anchors.size(), sms, form))
       model.macros.push_back(std::move(*macro));
   }
   return model;

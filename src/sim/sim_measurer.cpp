@@ -1,7 +1,6 @@
 #include "sim/sim_measurer.hpp"
 
 #include "select/fail.hpp"
-#include "tune/planner.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -80,7 +79,7 @@ std::vector<double> SimMeasurer::measure(const Shape& shape, std::span<const std
   for (const std::size_t config : configs) {
     const double latency_us =
         gpu_.run_us(subject_.family.kind, shape, subject_.configs[config], random_);
-    simulated_s_ += run_cost_s(latency_us) * repeats;
+    simulated_s_ += costs().run_s(latency_us) * repeats;
     latencies_us.push_back(latency_us *
                            std::exp(kTimerNoise * random_.normal() / std::sqrt(repeats)));
   }

@@ -29,6 +29,14 @@ struct Readiness {
   std::string failure;
 };
 
+struct Costs {
+  /// The least that a run takes: the host's time for a launch.
+  double launch_s = 12e-6;
+
+  /// A run of this length, with its launch and the idle time after it.
+  [[nodiscard]] double run_s(double latency_us) const { return 2e-6 * latency_us + launch_s; }
+};
+
 class Measurer {
  public:
   /// Told how many configs are usable so far; returns false to leave the rest for another time.
@@ -49,6 +57,9 @@ class Measurer {
   /// for one that cannot run this shape.
   virtual std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                                       int repeats) = 0;
+
+  /// What a request costs the budget, for plans.
+  [[nodiscard]] virtual Costs costs() const { return {}; }
 
   /// Seconds since the measurer was made: what the budget counts. A simulator keeps its own time.
   [[nodiscard]] virtual double clock_s() const = 0;

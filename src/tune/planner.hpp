@@ -38,9 +38,9 @@ struct Campaign {
   /// Holds what was measured before, and takes each finished shape.
   Journal& journal;
   std::uint64_t seed = 0;
+  Costs costs;
+  /// The budget's clock.
+  std::function<double()> clock_s = [] { return 0.0; };
 };
-
-/// What a run of this length costs the budget, with its launch and the idle time after it.
-inline double run_cost_s(double latency_us) { return (2 * latency_us + 12) * 1e-6; }
 
 }  // namespace wavetune::detail

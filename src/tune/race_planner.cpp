@@ -1,7 +1,6 @@
 #include "tune/race_planner.hpp"
 
 #include <algorithm>
-#include <chrono>
 
 namespace wavetune::detail {
 namespace {
@@ -49,11 +48,10 @@ void RacePlanner::refresh_forecast(double seconds_left) {
                     forecast_cost_s_ * 5 > seconds_left)) {
     return;
   }
-  const auto start = std::chrono::steady_clock::now();
+  const double start_s = campaign_.clock_s();
   forecast_.emplace(campaign_);
   forecast_shapes_ = shapes;
-  forecast_cost_s_ =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  forecast_cost_s_ = campaign_.clock_s() - start_s;
 }
 
 std::optional<Shape> RacePlanner::next_shape() {
@@ -101,7 +99,7 @@ std::optional<Request> RacePlanner::heat(Shape shape, double allowance_s) {
     const bool surveying = forecast_->tries()[i] < kSurveyShapes;
     const bool needed = request.configs.size() < kFewestRunners;
     if (turn > 1 && !needed && !surveying) continue;
-    cost_s += run_cost_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
+    cost_s += campaign_.costs.run_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
     if (cost_s > allowance_s * (needed || surveying ? 10 : 1)) {
       if (needed) return std::nullopt;
       break;

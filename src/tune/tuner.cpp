@@ -36,9 +36,13 @@ class Run {
     const std::size_t reused = journal_.shape_count();
     check_workload();
     prepare();
-    const Campaign campaign{subject_, ready_,
-                            [&](const Shape& shape) { return measurer_.fits(shape); }, journal_,
-                            options_.seed};
+    const Campaign campaign{subject_,
+                            ready_,
+                            [&](const Shape& shape) { return measurer_.fits(shape); },
+                            journal_,
+                            options_.seed,
+                            measurer_.costs(),
+                            [&] { return measurer_.clock_s(); }};
     measure(campaign);
 
     const Recording recording = journal_.recording(ready_);
@@ -176,11 +180,11 @@ class Run {
       const std::vector<double> times_us = forecast.times_us(*shape);
       const double best_us = least_known(times_us);
       std::vector<std::size_t> runners;
-      double cost_s = run_cost_s(best_us) * 40 * repeats_for(best_us) / 3;
+      double cost_s = campaign.costs.run_s(best_us) * 40 * repeats_for(best_us) / 3;
       for (std::size_t i = 0; i < ready_.size(); ++i) {
         if (prune && times_us[i] > kHopeless * best_us && ready_[i] != picked) continue;
         runners.push_back(ready_[i]);
-        cost_s += run_cost_s(times_us[i]);
+        cost_s += campaign.costs.run_s(times_us[i]);
       }
       if (measurer_.clock_s() + 1.5 * cost_s > end_s) continue;
 
