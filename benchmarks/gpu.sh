@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# gpu.sh BUILD: tunes the GEMM from a cold cache, by both models, then scores both tables in one run.
-# Writes benchmarks/results/GPU/.
+# gpu.sh BUILD: tunes the GEMM from a cold cache and scores the table. With PAPER=1, the paper's
+# method is tuned too, and scored in the same run. Writes benchmarks/results/GPU/.
 set -euo pipefail
 build=$1
 if ! gpu=$("$build/benchmarks/gemm_bench" gpu); then
@@ -9,7 +9,9 @@ if ! gpu=$("$build/benchmarks/gemm_bench" gpu); then
 fi
 work=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$work"' EXIT
-out=$work/results
+# Outside $work, so that a late failure leaves the results before it.
+out=$build/gpu-results
+rm -rf "$out"
 mkdir "$out"
 
 # tune NAME OPTION...: one run from an empty cache, with its wall time and the GPU's peak memory.
@@ -28,7 +30,7 @@ tune() {
 echo "table,wall_ms,peak_gpu_mib" >"$out/tuning.csv"
 tune gemm
 tables=("$out/gemm.json=$out/gemm.csv")
-if [[ ${PAPER:-1} == 1 ]]; then
+if [[ ${PAPER:-0} == 1 ]]; then
   tune gemm-bilinear --model bilinear --budget 60s
   mv "$out/gemm-bilinear.json" "$work"
   tables+=("$work/gemm-bilinear.json=$out/gemm-bilinear.csv")
