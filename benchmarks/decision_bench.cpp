@@ -24,7 +24,7 @@ constexpr std::size_t kShapes = 4096;
 /// start, and chained, where each shape waits for the pick before it.
 template <typename TypedShape, typename Nudge>
 void add_decisions(const std::string& name, const Selector& selector,
-                   std::vector<TypedShape> shapes, Nudge nudge) {
+                   const std::vector<TypedShape>& shapes, Nudge nudge) {
   benchmark::RegisterBenchmark(name.c_str(), [=](benchmark::State& state) {
     std::size_t next = 0;
     for ([[maybe_unused]] auto step : state)

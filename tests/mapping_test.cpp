@@ -111,7 +111,7 @@ TEST(Expression, SaysWhereItIsWrong) {
 
 TEST(Expression, TheDeepestAllowedFitsTheStack) {
   std::string text = "1 + 1 * 1";
-  for (int level = 0; level < 20; ++level) text = "1 + 1 * max(0, " + text + ")";
+  for (int level = 0; level < 20; ++level) text = fmt::format("1 + 1 * max(0, {})", text);
   EXPECT_EQ(value_of(text), 22);
   EXPECT_THAT([&] { value_of("(" + text + ")"); }, rejects("nests deeper"));
 }

@@ -47,10 +47,10 @@ TEST(Recording, ReadsTheSameHoweverItWasSaved) {
       utf16(plain(), true),
       "Timings, caf\xe9 \"draft\n\n" + plain(),
       plain() + plain(),
-      "latency_ms,k,n,m,block_m,block_n,block_k\n0.0125,64,4096,4,16,32,64\n7.25e-3,64,4096,4,32,"
-      "32,64",
-      ",m,n,k,block_m,block_n,block_k,latency_us\n0,4,4096,64,16,32,64,12.5\n1,4,4096,64,32,32,64,"
-      "7.25\n",
+      ("latency_ms,k,n,m,block_m,block_n,block_k\n"
+       "0.0125,64,4096,4,16,32,64\n7.25e-3,64,4096,4,32,32,64"),
+      (",m,n,k,block_m,block_n,block_k,latency_us\n"
+       "0,4,4096,64,16,32,64,12.5\n1,4,4096,64,32,32,64,7.25\n"),
   };
   for (const std::string& form : forms)
     EXPECT_EQ(to_csv(parse(form)), to_csv(parse(plain()))) << form;

@@ -206,7 +206,7 @@ TEST(TableFile, RefusesEditsThatBreakIt) {
 TEST(TableFile, Format1StillGivesItsPicks) {
   for (const char* name : {"wave", "bilinear", "custom"}) {
     const std::string stem = source_file(std::string("tests/fixtures/format1.") + name);
-    EXPECT_EQ(cli("select " + stem + ".json --shapes " + stem + ".picks.csv").out,
+    EXPECT_EQ(cli(fmt::format("select {0}.json --shapes {0}.picks.csv", stem)).out,
               read_file(stem + ".picks.csv"));
   }
 }

@@ -33,7 +33,7 @@ class Config {
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
   /// Ignores the order of parameters.
-  bool operator==(const Config& other) const noexcept;
+  bool operator==(const Config& other) const;
 
  private:
   std::vector<Entry> entries_;

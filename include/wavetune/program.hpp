@@ -51,7 +51,8 @@ class CompiledKernel {
   /// The arguments' types must be those of the kernel's parameters.
   template <typename... Arguments>
   void launch(Grid grid, Stream stream, const Arguments&... arguments) const {
-    const std::array<const void*, sizeof...(Arguments)> pointers{&arguments...};
+    const std::array<const void*, sizeof...(Arguments)> pointers{
+        static_cast<const void*>(&arguments)...};
     launch_with(grid, stream, pointers.data());
   }
 

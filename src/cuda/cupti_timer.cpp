@@ -67,7 +67,7 @@ Trace& trace() {
 template <typename Field>
 Field field(const std::byte* record, std::size_t offset) {
   Field value;
-  std::memcpy(&value, record + offset, sizeof value);
+  std::memcpy(static_cast<void*>(&value), record + offset, sizeof value);
   return value;
 }
 
@@ -105,10 +105,9 @@ std::vector<Activity> collect() {
 class CuptiTimer final : public Timer {
  public:
   CuptiTimer() {
-    const Cupti& api = cupti();
     if (trace().in_use.exchange(true)) fail("CUPTI is in use");
-    bool enabled = api.register_callbacks(give_buffer, take_buffer) == 0;
-    for (const int kind : kKinds) enabled = enabled && api.enable(kind) == 0;
+    bool enabled = api_.register_callbacks(give_buffer, take_buffer) == 0;
+    for (const int kind : kKinds) enabled = enabled && api_.enable(kind) == 0;
     if (!enabled) {
       release();
       fail("CUPTI refused to trace");
@@ -148,12 +147,13 @@ class CuptiTimer final : public Timer {
   }
 
  private:
-  static void release() {
-    for (const int kind : kKinds) cupti().disable(kind);
-    cupti().flush(1);
+  void release() const {
+    for (const int kind : kKinds) api_.disable(kind);
+    api_.flush(1);
     trace().in_use = false;
   }
 
+  const Cupti& api_ = cupti();
   Marker marker_;
 };
 

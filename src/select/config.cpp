@@ -39,7 +39,7 @@ std::int64_t Config::value_or(std::string_view name, std::int64_t fallback) cons
   return find(name) == nullptr ? fallback : at(name);
 }
 
-bool Config::operator==(const Config& other) const noexcept {
+bool Config::operator==(const Config& other) const {
   return entries_.size() == other.entries_.size() &&
          std::ranges::all_of(entries_, [&](const Entry& entry) {
            const Value* value = other.find(entry.first);

@@ -104,7 +104,8 @@ bool CsvReader::read_row() {
       while (at_ < text_.size() && text_[at_] != separator_ && text_[at_] != '\n') {
         cell += text_[at_++];
       }
-      more = at_ < text_.size() && text_[at_++] == separator_;
+      more = at_ < text_.size() && text_[at_] == separator_;
+      at_ = std::min(at_ + 1, text_.size());
       if (cell.find("\xc2\xa0") != std::string::npos) cell = replace_all(cell, "\xc2\xa0", " ");
       const std::string_view value = trim(cell);
       cells_.emplace_back(

@@ -51,7 +51,7 @@ std::int64_t exact_integer(const Json& value) {
 
 const Json& array_of(const Json& value, std::size_t size, const char* what) {
   if (!value.is_array() || value.size() != size) reject("{} must have {} numbers", what, size);
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): always part of a document.
 }
 
 void append_indices(std::vector<int>& indices, const Json& list) {
