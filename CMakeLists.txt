@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(wavetune VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WAVETUNE_TESTS "Build the tests, examples and benchmarks" OFF)
+option(WAVETUNE_PYTHON "Build the Python module" ${SKBUILD})
 option(WAVETUNE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -78,7 +79,12 @@ target_link_libraries(wavetune_cli PRIVATE wavetune_terminal wavetune_ops wavetu
 target_compile_definitions(wavetune_cli PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
 set_target_properties(wavetune_cli PROPERTIES OUTPUT_NAME wavetune)
 
-include(cmake/Install.cmake)
+if(WAVETUNE_PYTHON)
+  include(cmake/Python.cmake)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(WAVETUNE_TESTS)
   enable_testing()

@@ -85,8 +85,7 @@ void run(const Arguments& arguments) {
   const Family::Kind kind = detail::family_kind(arguments.text("family"));
   if (kind == Family::Kind::custom)
     reject(
-        "a custom kernel is tuned from C++ with wavetune::tune; `wavetune fit` takes its "
-        "recordings");
+        "a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
   const Family family = detail::built_in_family(kind);
   TuneOptions options = read_options(arguments, family);
   if (arguments.has("--output"))

@@ -170,6 +170,10 @@ void parse_recording(std::string bytes, const std::string& name, RecordingBuilde
   RecordingParser(std::move(bytes), name, builder).parse();
 }
 
+std::string parameter_name(const Family& family, const std::string& name) {
+  return parameter_column(family, 0, name).name;
+}
+
 Recording read_recordings(std::span<const std::filesystem::path> paths, const Family& family) {
   RecordingBuilder builder(family);
   for (const std::filesystem::path& path : paths) {

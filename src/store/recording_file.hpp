@@ -17,6 +17,9 @@ void parse_recording(std::string bytes, const std::string& name, RecordingBuilde
 /// The rows of all the files together. Throws InputError, also if there are none.
 Recording read_recordings(std::span<const std::filesystem::path> paths, const Family& family);
 
+/// What a parameter is called once it is read from a recording: block_m for BLOCK_SIZE_M.
+std::string parameter_name(const Family& family, const std::string& name);
+
 /// A recording's CSV is its header followed by each trial's rows.
 std::string recording_header(const Family& family, const Config& any_config);
 std::string recording_row(const Family& family, const Shape& shape, const Config& config,

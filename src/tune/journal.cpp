@@ -27,7 +27,11 @@ Journal::Journal(const Subject& subject, bool fresh)
       builder_(subject.family),
       resources_(subject.configs.size()) {
   start_over();
-  if (!fresh) load();
+  if (subject.provenance.kernel_fingerprint.empty()) {
+    opening_ = {};
+  } else if (!fresh) {
+    load();
+  }
 }
 
 void Journal::start_over() {
@@ -61,6 +65,7 @@ void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
   }
   std::string rows;
   for (std::size_t i = 0; i < configs.size(); ++i) {
+    if (latencies_us[i] == kSkipped) continue;
     builder_.add(shape, configs[i], latencies_us[i]);
     rows += recording_row(subject_.family, shape, subject_.configs[configs[i]],
                           subject_.configs.front(), resources_[configs[i]], latencies_us[i]);

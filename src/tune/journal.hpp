@@ -11,7 +11,8 @@
 namespace wavetune::detail {
 
 /// The file is a recording that grows by a shape at a time, so a run that is killed loses only the
-/// shape that it was on. Without a usable cache folder the journal lives in memory alone.
+/// shape that it was on. Without a usable cache folder, or a fingerprint that says which kernel it
+/// is of, the journal lives in memory alone.
 class Journal {
  public:
   /// Loads what was measured of this kernel, compiler, GPU and cache policy; if `fresh`, forgets it

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,10 @@ struct Readiness {
   std::string failure;
 };
 
+/// A latency that says that a config was not run, which is nothing against it. It sorts after every
+/// real one, and is not recorded.
+constexpr double kSkipped = std::numeric_limits<double>::max();
+
 struct Costs {
   /// The least that a run takes: the host's time for a launch.
   double launch_s = 12e-6;
@@ -54,7 +59,7 @@ class Measurer {
   [[nodiscard]] virtual bool fits(const Shape& shape) const = 0;
 
   /// The median of `repeats` interleaved runs of each prepared config, in microseconds; infinity
-  /// for one that cannot run this shape.
+  /// for one that cannot run this shape, or kSkipped.
   virtual std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                                       int repeats) = 0;
 

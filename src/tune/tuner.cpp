@@ -20,6 +20,8 @@ constexpr double kCompileEnd = 0.45;
 constexpr double kMeasureEnd = 0.86;
 constexpr double kScoreEnd = 0.97;
 
+/// In a row.
+constexpr std::size_t kMostSkippedShapes = 500;
 constexpr std::size_t kMostScoredShapes = 200;
 /// A config forecast to be this much slower than the best is left out of a scoring search.
 constexpr double kHopeless = 1.6;
@@ -137,13 +139,16 @@ class Run {
     // A planner that refits shows what the two fits after it will take: much, with a long journal
     // and few cores.
     double longest_ask_s = 0;
-    for (;;) {
+    for (std::size_t fruitless = 0; fruitless < kMostSkippedShapes;) {
       const double before_s = measurer_.clock_s();
       const auto request = planner->ask(
           std::min(seconds_until(kMeasureEnd), seconds_until(kScoreEnd) - 4 * longest_ask_s));
       if (!request) break;
       longest_ask_s = std::max(longest_ask_s, measurer_.clock_s() - before_s);
-      planner->tell(measurer_.measure(request->shape, request->configs, request->repeats));
+      const std::vector<double> latencies_us =
+          measurer_.measure(request->shape, request->configs, request->repeats);
+      planner->tell(latencies_us);
+      fruitless = std::ranges::min(latencies_us) == kSkipped ? fruitless + 1 : 0;
       double seconds_left = seconds_until(1);
       if (const auto done = planner->share_done()) {
         seconds_left = std::min(seconds_left, (measurer_.clock_s() - start_s) * (1 / *done - 1) +
@@ -200,7 +205,10 @@ class Run {
   Outcome duel(const Shape& shape, std::size_t picked, std::span<const std::size_t> runners) {
     const SearchResult found = search(measurer_, shape, runners);
     journal_.add(shape, runners, found.latencies_us);
-    std::vector<double> times_us{1, 1};
+    const double picked_us =
+        found.latencies_us[std::ranges::find(runners, picked) - runners.begin()];
+    if (picked_us == kSkipped) return {};
+    std::vector<double> times_us{picked_us, picked_us};
     if (found.best != picked) {
       times_us = measurer_.measure(shape, std::array{picked, found.best},
                                    repeats_for(std::ranges::min(found.latencies_us)));

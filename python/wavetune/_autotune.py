@@ -1,0 +1,82 @@
+"""The decorator. Triton and PyTorch are imported only once it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wavetune._core import Error
+from wavetune._family import Family
+from wavetune._options import TuneOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from wavetune._triton.autotuner import Autotuner
+
+DEFAULT_BUDGET_S = 25
+
+
+def autotune(
+    configs: Sequence[Any],
+    key: Sequence[str] = (),
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., object] | None = None,
+    post_hook: Callable[..., object] | None = None,
+    warmup: int | None = None,
+    rep: int | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = True,
+    *,
+    family: Family | str,
+    inputs: Callable[..., Any],
+    names: Mapping[str, str | int | Callable[..., int]] | None = None,
+    reference: Callable[..., Mapping[str, Any]] | None = None,
+    outputs: Sequence[str] | None = None,
+    **options: Unpack[TuneOptions],
+) -> Callable[[Any], Autotuner]:
+    """In place of `triton.autotune`, whose arguments come first: profiles once, for all shapes.
+
+    family: "gemm", "grouped_gemm", "attention", or a Family with ranges or expressions of its own.
+    inputs: takes the dimensions by name and makes new tensors. Then it either launches the kernel
+        on them, or returns the kernel's arguments and "grid" in a dict.
+    names: where each dimension and tile comes from, unless an argument or a parameter has its name.
+    reference: takes arguments by name, and returns what each output must hold. Without it a config
+        must agree with most others, on `outputs` or else on all tensors.
+    """
+    try:
+        from wavetune._triton.autotuner import Autotuner
+        from wavetune._triton.description import Description
+    except ModuleNotFoundError as error:
+        raise Error(f"wavetune.autotune needs PyTorch and Triton: {error}") from error
+
+    def decorate(kernel: Any) -> Autotuner:
+        description = Description(
+            kernel,
+            configs,
+            key=key,
+            prune_by=prune_configs_by or {},
+            family=family,
+            names=names or {},
+            inputs=inputs,
+            reference=reference,
+            outputs=outputs,
+            options={"budget_s": DEFAULT_BUDGET_S, **options},
+        )
+        return Autotuner(
+            description,
+            keep_tables=cache_results,
+            reset_to_zero=reset_to_zero,
+            restore_value=restore_value,
+            pre_hook=pre_hook,
+            post_hook=post_hook,
+            warmup=warmup,
+            rep=rep,
+            use_cuda_graph=use_cuda_graph,
+            do_bench=do_bench,
+        )
+
+    return decorate

@@ -1,0 +1,69 @@
+"""The C++ core. Tables cross as JSON text, and dataclasses come back as their fields."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from wavetune._device import Device
+from wavetune._family import Family
+from wavetune._options import Options
+from wavetune._tune import Measurer
+
+_Path: TypeAlias = str | PathLike[str]
+_Fields: TypeAlias = tuple[Any, ...]
+
+version: str
+
+class Error(Exception):
+    """Everything that WaveTune raises."""
+
+class InputError(Error, ValueError):
+    """The caller's arguments or files are at fault, not the machine."""
+
+class Selector:
+    def __init__(self, json: str, /) -> None: ...
+    @property
+    def configs(self) -> tuple[Mapping[str, Any], ...]:
+        """Every config that can be picked: the ones to compile ahead."""
+    def select(
+        self, *shape: int | Sequence[int], **named: int | Sequence[int]
+    ) -> Mapping[str, Any]:
+        """The config for a shape, given as the family's dimensions in order or by name.
+
+        A grouped GEMM is (experts, rows, n, k), or (group_rows, n, k) with each expert's rows.
+        """
+    def save(self, path: _Path, /) -> None:
+        """Replaces the file in one step."""
+    def to_json(self) -> str: ...
+    def _index(self, shape: tuple[Any, ...], /) -> int: ...
+    def _pick(self, shape: _Fields, named: dict[str, Any], /) -> tuple[int, float, bool]: ...
+    def _ranking(self, flat_shape: Sequence[int], /) -> list[int]:
+        """The configs that a decision weighs, the best first."""
+    def _family(self) -> _Fields: ...
+    def _device(self) -> _Fields: ...
+    def _held_out_score(self) -> _Fields | None: ...
+
+def built_in_family(name: str, /) -> _Fields: ...
+def named_device(name: str, /) -> _Fields: ...
+def validate_family(family: Family, /) -> None: ...
+def validate_configs(family: Family, configs: Sequence[Mapping[str, Any]], /) -> None: ...
+def parameter_name(family: Family, name: str, /) -> str:
+    """What a table calls the parameter: block_m for BLOCK_SIZE_M."""
+
+def sample_shapes(family: Family, count: int, seed: int, /) -> list[list[int]]: ...
+def footprint_bytes(kind: str, flat_shape: Sequence[int], /) -> float:
+    """Of a built-in family's inputs and outputs, at two bytes an element."""
+
+def cache_folder() -> Path: ...
+def write_cached(name: str, text: str, /) -> bool: ...
+def read_table(path: _Path, /) -> str: ...
+def evaluate(selector: Selector, recordings: Sequence[_Path], /) -> _Fields: ...
+def fit(
+    recordings: Sequence[_Path], family: Family, device: Device, options: Options, /
+) -> str: ...
+def refit(recordings: Sequence[_Path], table: str, options: Options, /) -> str:
+    """A table of the given one's family, device and provenance."""
+
+def tune(measurer: Measurer, options: Options, /) -> _Fields: ...
+def tune_simulated(family: Family, device: str, options: Options, /) -> _Fields: ...

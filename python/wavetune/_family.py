@@ -1,0 +1,132 @@
+"""Families of kernels, and their shapes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from wavetune import _core
+from wavetune._core import InputError
+
+# (min, max), (min, max, multiple), or one value.
+Range = int | tuple[int, int] | tuple[int, int, int]
+# By dimension. That of a grouped GEMM also has `group_rows`.
+Shape = dict[str, Any]
+
+
+class Dimension(NamedTuple):
+    """A variable of a family's shapes, and the range in which it is profiled."""
+
+    name: str
+    min: int = 1
+    max: int = 1
+    multiple: int = 1
+
+
+@dataclass(frozen=True)
+class Family:
+    """How a kernel's shape and config become G blocks that each run L loop iterations.
+
+    Make one with the static methods. A range is `(min, max)`, `(min, max, multiple)` or one value.
+    """
+
+    kind: str
+    dimensions: tuple[Dimension, ...]
+    blocks: str = ""
+    loops: str = ""
+    bytes: str = ""
+
+    def __post_init__(self) -> None:
+        _core.validate_family(self)
+
+    @staticmethod
+    def gemm(**ranges: Range) -> Family:
+        """m, n, k."""
+        return _built_in("gemm", ranges)
+
+    @staticmethod
+    def grouped_gemm(**ranges: Range) -> Family:
+        """experts, rows (their total), n, k."""
+        return _built_in("grouped_gemm", ranges)
+
+    @staticmethod
+    def attention(**ranges: Range) -> Family:
+        """batch, heads, kv_heads, q_len, kv_len, head_dim, causal."""
+        return _built_in("attention", ranges)
+
+    @staticmethod
+    def custom(dimensions: Mapping[str, Range], blocks: str, loops: str, bytes: str = "") -> Family:
+        """G, L and the bytes moved are integer expressions over dimensions and parameters.
+
+        Put first the dimension that changes most from call to call.
+        """
+        ranged = tuple(_ranged(Dimension(name), span) for name, span in dimensions.items())
+        return Family("custom", ranged, blocks, loops, bytes)
+
+
+def _ranged(dimension: Dimension, span: Range) -> Dimension:
+    if isinstance(span, int):
+        return Dimension(dimension.name, span, span)
+    if not isinstance(span, tuple | list) or len(span) not in (2, 3):
+        raise InputError(
+            f"the range of {dimension.name} must be (min, max), (min, max, multiple) or one "
+            f"integer, not {span!r}"
+        )
+    return Dimension(dimension.name, *(*span, dimension.multiple)[:3])
+
+
+def _built_in(kind: str, ranges: Mapping[str, Range]) -> Family:
+    family = family_of_fields(_core.built_in_family(kind))
+    names = dimension_names(family)
+    for name in ranges:
+        if name not in names:
+            raise InputError(f"{kind} has no dimension {name!r}; it has {', '.join(names)}")
+    dimensions = (_ranged(d, ranges[d.name]) if d.name in ranges else d for d in family.dimensions)
+    return replace(family, dimensions=tuple(dimensions))
+
+
+def family_of_fields(fields: tuple[Any, ...]) -> Family:
+    kind, dimensions, *expressions = fields
+    return Family(kind, tuple(Dimension(*dimension) for dimension in dimensions), *expressions)
+
+
+def as_family(family: Family | str) -> Family:
+    if family == "custom":
+        raise InputError("a custom family needs its dimensions and expressions: use Family.custom")
+    return family if isinstance(family, Family) else _built_in(str(family), {})
+
+
+def dimension_names(family: Family) -> list[str]:
+    return [dimension.name for dimension in family.dimensions]
+
+
+def named_shape(family: Family, flat: Sequence[int]) -> Shape:
+    """From the core's form of a shape, in which a grouped GEMM has each expert's rows, n and k."""
+    if family.kind != "grouped_gemm":
+        return dict(zip(dimension_names(family), flat, strict=True))
+    *rows, n, k = flat
+    return {"experts": len(rows), "rows": sum(rows), "n": n, "k": k, "group_rows": tuple(rows)}
+
+
+def flat_shape(family: Family, shape: Mapping[str, Any]) -> list[int]:
+    """The reverse. Without `group_rows`, a grouped GEMM's rows are shared out evenly."""
+
+    def integer(name: str) -> int:
+        try:
+            return operator.index(shape[name])
+        except (KeyError, TypeError):
+            raise InputError(f"the shape {shape!r} needs an integer for {name}") from None
+
+    if family.kind != "grouped_gemm":
+        return [integer(name) for name in dimension_names(family)]
+    if "group_rows" in shape:
+        return [*map(operator.index, shape["group_rows"]), integer("n"), integer("k")]
+    rows, experts = integer("rows"), integer("experts")
+    return [*((rows + e) // experts for e in range(experts)), integer("n"), integer("k")]
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    """A shape or a config, as "m=4 n=5120 k=2048"."""
+    return " ".join(f"{name}={value}" for name, value in values.items() if name != "group_rows")

@@ -1,0 +1,75 @@
+"""The keyword options of fitting and tuning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from wavetune._core import InputError
+from wavetune._family import Family, flat_shape
+
+
+class FitOptions(TypedDict, total=False):
+    model: Literal["wave", "bilinear"]
+    max_configs: int
+    # Only configs with these values are considered.
+    pins: Mapping[str, int | str]
+    # The shapes that matter most, by dimension, each with an optional "weight".
+    shapes: Sequence[Mapping[str, Any]]
+
+
+class TuneOptions(FitOptions, total=False):
+    # For everything, compiling included.
+    budget_s: float
+    memory_limit_bytes: int
+    # Forget earlier measurements instead of adding to them.
+    fresh: bool
+    recording: str | PathLike[str] | None
+    seed: int
+    # Is told the stage, the share done and the seconds left.
+    progress: Callable[[str, float, float], object] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those options as the core reads them."""
+
+    model: str = "wave"
+    max_configs: int = 128
+    pins: Mapping[str, int | str] = field(default_factory=dict)
+    workload: Sequence[tuple[list[int], float]] = ()
+    budget_s: float = 60
+    memory_limit_bytes: int = 2 << 30
+    fresh: bool = False
+    recording: str | PathLike[str] | None = None
+    seed: int = 0
+    progress: Callable[[str, float, float], object] | None = None
+
+
+_TYPES: dict[str, Any] = {
+    "pins": Mapping,
+    "budget_s": Real,
+    "fresh": bool,
+    "recording": str | PathLike | None,
+}
+
+
+def read_options(family: Family, given: Mapping[str, Any], known: type[FitOptions]) -> Options:
+    for name, value in given.items():
+        if name not in known.__annotations__:
+            raise InputError(
+                f"unknown option {name!r}; choose from {', '.join(known.__annotations__)}"
+            )
+        if not isinstance(value, _TYPES.get(name, object)):
+            raise InputError(f"{name} cannot be {value!r}")
+    values = dict(given)
+    if values.get("model", "wave") not in ("wave", "bilinear"):
+        raise InputError(f"unknown model {values['model']!r}; choose wave or bilinear")
+    workload = [
+        (flat_shape(family, shape), float(shape.get("weight", 1)))
+        for shape in values.pop("shapes", ())
+    ]
+    return Options(workload=workload, **values)

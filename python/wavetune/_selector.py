@@ -1,0 +1,68 @@
+"""Picking configs from a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple
+
+from wavetune import _core
+from wavetune._device import Device
+from wavetune._family import Family, family_of_fields
+
+
+class Pick(NamedTuple):
+    config: Mapping[str, Any]
+    predicted_us: float
+    # False if the shape lies outside the profiled range, so that the pick is an extrapolation.
+    in_range: bool
+
+
+class Score(NamedTuple):
+    """Slowdown is the picked config's latency over the best config's, on one shape."""
+
+    geomean: float
+    p95: float
+    worst: float
+    shapes: int
+    # Shapes left out because the pick was not measured on them, or failed on them.
+    unmeasured: int
+    failed: int
+
+
+class Selector(_core.Selector):
+    """Picks configs from a table. It never changes, so any thread may use it."""
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Selector:
+        return cls(_core.read_table(path))
+
+    @classmethod
+    def from_json(cls, text: str) -> Selector:
+        return cls(text)
+
+    def pick(self, *shape: int | Sequence[int], **named: int | Sequence[int]) -> Pick:
+        """As `select`, with what the model knows of the pick."""
+        index, predicted_us, in_range = self._pick(shape, named)
+        return Pick(self.configs[index], predicted_us, in_range)
+
+    @property
+    def family(self) -> Family:
+        """Its dimensions hold the profiled range."""
+        return family_of_fields(self._family())
+
+    @property
+    def device(self) -> Device:
+        return Device(*self._device())
+
+    @property
+    def held_out_score(self) -> Score | None:
+        """The table's score on shapes that it was not fitted on, if there were enough to spare."""
+        fields = self._held_out_score()
+        return None if fields is None else Score(*fields)
+
+    def __reduce__(self) -> tuple[type[Selector], tuple[str]]:
+        return type(self), (self.to_json(),)
+
+    def __repr__(self) -> str:
+        return f"<Selector: {self.family.kind} on {self.device.name}, {len(self.configs)} configs>"

@@ -1,0 +1,199 @@
+"""What `wavetune.autotune` returns."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import triton
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import MockTensor
+
+from wavetune import _core
+from wavetune._core import Error, InputError
+from wavetune._family import named_shape
+from wavetune._options import TuneOptions
+from wavetune._serving import TuningWarning, is_serving
+from wavetune._triton.description import Description
+from wavetune._triton.inputs import InputMaker, Launched, awaited
+from wavetune._triton.kernel import Arguments
+from wavetune._triton.region import Region
+from wavetune._triton.runs import Hooks
+from wavetune._triton.runtime import current_runtime, device_reader
+from wavetune._triton.signature import Key
+from wavetune._triton.variant import Manner, Variant
+from wavetune._tune import TuneResult
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+class Autotuner(triton.runtime.Autotuner):
+    """Launch it as `kernel[grid](...)`. `best_config` holds the last pick."""
+
+    def __init__(self, description: Description, keep_tables: bool, **stock: Any) -> None:
+        kernel = description.kernel
+        for name in ("reset_to_zero", "restore_value"):
+            kernel.require_arguments(stock[name] or (), name)
+        super().__init__(
+            kernel.outermost,
+            kernel.arguments,
+            description.space.configs,
+            description.key,
+            prune_configs_by=description.prune_by,
+            **stock,
+        )
+        self._description = description
+        self._defaults = kernel.defaults
+        self._read_shape = description.read_shape
+        self._read_key = description.signature.key
+        self._settings = description.space.settings
+        self._manner = Manner(Hooks(self.pre_hook, self.post_hook), self._do_bench, keep_tables)
+        self._variants: dict[tuple[int, Key], Variant] = {}
+        self._lock = threading.RLock()
+
+    def _current_device(self) -> int:
+        """Replaces itself, as there need be no GPU until the first call."""
+        reader = device_reader(self._description.kernel.interpreted)
+        self.__dict__["_current_device"] = reader
+        return reader()
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._defaults.copy()
+        arguments.update(zip(self.arg_names, args))  # noqa: B905
+        arguments.update(kwargs)
+        if awaited and (threading.get_ident(), self._description) in awaited:
+            raise Launched(arguments)
+        try:
+            shape = self._read_shape(arguments)
+            variant = self._variants[self._current_device(), self._read_key(arguments, shape)]
+            index = variant.indices[variant.selector._index(shape)] if variant.direct else None
+        except Exception:
+            # The slow way says what is wrong, if anything is.
+            index = None
+        if index is None:
+            variant = self._variant(arguments, {})
+            index = variant.pick(arguments)
+
+        self.best_config = config = self.configs[index]
+        if config.pre_hook is not None:
+            config.pre_hook({**arguments, **self._settings[index]})
+        try:
+            return self.fn.run(*args, **kwargs, **self._settings[index])
+        except OutOfResources as error:
+            variant.rule_out(index, f"does not fit: {error}")
+            return self.run(*args, **kwargs)
+
+    def _find(self, call: Arguments, given: Mapping[str, Any]) -> Variant:
+        key = (self._current_device(), self._description.key_of(call))
+        if key not in self._variants:
+            for name in self._description.space.parameters:
+                if name in call and name not in self._defaults:
+                    raise InputError(f"{name} is in the configs, so a call cannot pass it too")
+            runtime = current_runtime(self._description.kernel.interpreted)
+            self._variants[key] = Variant(self._description, self._manner, runtime, call, given)
+        return self._variants[key]
+
+    def _obstacle(self, variant: Variant) -> str:
+        if is_serving():
+            return "this process is serving"
+        return "a graph is being captured" if variant.runtime.capturing() else ""
+
+    def _variant(self, call: Arguments, given: Mapping[str, Any]) -> Variant:
+        """With its table, if there is one or one can be made now."""
+        with self._lock:
+            variant = self._find(call, given)
+            try:
+                if variant.selector is None and len(self.configs) > 1:
+                    self._tune_or_warn(variant)
+            except BaseException:
+                self._variants = {k: v for k, v in self._variants.items() if v is not variant}
+                raise
+            variant.forget_caller()
+            return variant
+
+    def _tune_or_warn(self, variant: Variant) -> None:
+        kernel = self._description.kernel
+        if obstacle := self._obstacle(variant):
+            if not variant.warned:
+                variant.warned = True
+                warnings.warn(
+                    f"{kernel.name} has no table for these arguments, and {obstacle}, so it runs "
+                    f"a default config; call {kernel.name}.tune() beforehand",
+                    TuningWarning,
+                    stacklevel=5,
+                )
+        # The interpreter's own times say nothing about any GPU.
+        elif not kernel.interpreted or self._manner.do_bench is not None:
+            variant.tune({})
+
+    def _imagined_call(self, given: Mapping[str, Any]) -> Arguments:
+        """What `inputs` makes of `given`, on a small shape."""
+        description = self._description
+        family = description.family
+        sizes = {}
+        for axis in description.axes:
+            if isinstance(axis.source, int):
+                sizes[axis.name] = axis.source
+            for name in (axis.source, axis.name):
+                if isinstance(name, str) and name in given:
+                    sizes[axis.name] = int(given[name])
+        runtime = current_runtime(description.kernel.interpreted)
+        maker = InputMaker(description, runtime, {}, given)
+        maker.require_known(given)
+        drawn = named_shape(family, _core.sample_shapes(family, 1, 0)[0]) | sizes
+        region = Region(description, drawn, float("inf"))
+        with runtime.own_randomness():
+            return maker(region.moved((region.samples(16) or [drawn])[0], sizes))
+
+    def tune(self, refine: bool = False, **given: Any) -> TuneResult:
+        """Profiles now, unless there is a table. With `refine` or `fresh`, profiles in any case.
+
+        Takes the options of `wavetune.tune`, and values for `inputs`: a dtype, constexprs, or a
+        dimension that has a table of its own, as in `tune(dtype=torch.float16, head_dim=64)`.
+        """
+        options = {name: given.pop(name) for name in TuneOptions.__annotations__ if name in given}
+        name = self._description.kernel.name
+        if len(self.configs) == 1:
+            raise InputError(f"{name} has one config, so there is nothing to tune")
+        with self._lock:
+            runtime = current_runtime(self._description.kernel.interpreted)
+            if runtime.capturing():
+                raise Error(f"{name} cannot be tuned while a graph is being captured")
+            variant = self._find(self._imagined_call(given), given)
+            variant.forget_caller()
+            if variant.selector is not None and not refine and not options.get("fresh"):
+                return TuneResult(variant.selector)
+            if is_serving():
+                raise Error(f"{name} cannot be tuned, as this process is serving")
+            return variant.tune(options)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """Compiles all that the table can pick, so that no later call waits. Tunes first if need be.
+
+        Takes values for `inputs`, as `tune` does, or a call's arguments and `grid`. With neither,
+        it covers every kind of call so far. Returns the compiled kernels.
+        """
+        with self._lock:
+            if "grid" in kwargs:
+                named = dict(zip(self.arg_names, map(MockTensor.wrap_dtype, args), strict=False))
+                variants = [self._variant({**self._defaults, **named, **kwargs}, {})]
+            else:
+                device = self._current_device()
+                known = [v for (index, _), v in self._variants.items() if index == device]
+                variants = [] if kwargs else known
+                variants = variants or [self._variant(self._imagined_call(kwargs), kwargs)]
+            return [compiled for variant in variants for compiled in variant.warm_up()]
+
+    def __reduce__(self) -> tuple[Any, tuple[str, str]]:
+        """By name, as a function is, since Triton reads a kernel's source from its file."""
+        kernel = self._description.kernel
+        if kernel.module == "__main__" or getattr(
+            importlib.import_module(kernel.module), kernel.name, None
+        ) is not self:
+            raise InputError(f"to reach another process, {kernel.name} must be importable")
+        return _imported, (kernel.module, kernel.name)

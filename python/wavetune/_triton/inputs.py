@@ -1,0 +1,176 @@
+"""Arguments for a shape, from the user's `inputs` function."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from wavetune._core import InputError
+from wavetune._family import Shape, describe
+from wavetune._triton.description import Description
+from wavetune._triton.kernel import Arguments
+from wavetune._triton.runtime import Runtime
+
+# The threads that are inside an `inputs` function, each with the kernel that it is for.
+awaited: set[tuple[int, Description]] = set()
+
+
+class Launched(BaseException):
+    """Ends an `inputs` function at the kernel's launch. Nothing that catches errors stops it."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments = arguments
+
+
+def tensors_of(arguments: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, value in arguments.items():
+        if isinstance(value, torch.Tensor):
+            yield name, value
+        elif isinstance(value, tuple):
+            yield from tensors_of({f"{name}[{i}]": part for i, part in enumerate(value)})
+        elif isinstance(getattr(value, "base", None), torch.Tensor):
+            yield name, value.base
+
+
+def _storages(arguments: Arguments) -> dict[int, str]:
+    found = {t.untyped_storage().data_ptr(): name for name, t in tensors_of(arguments)}
+    found.pop(0, None)
+    return found
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+    return None if any(tensors_of({"": value})) else value
+
+
+class _Poison(torch.overrides.TorchFunctionMode):
+    """Fills what `torch.empty` and its kin return with NaN."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        makes = getattr(function, "__name__", "").removeprefix("new_").startswith("empty")
+        if makes and isinstance(result, torch.Tensor) and result.is_floating_point():
+            result.detach().fill_(float("nan"))
+        return result
+
+
+class InputMaker:
+    """Makes arguments like those of one call. It keeps none of that call's tensors."""
+
+    def __init__(
+        self, description: Description, runtime: Runtime, call: Arguments, given: Mapping[str, Any]
+    ) -> None:
+        self._description = description
+        self._runtime = runtime
+        floats = [t.dtype for _, t in tensors_of(call) if t.is_floating_point()]
+        self.element_bytes: int = floats[0].itemsize if floats else 2
+        self._known = {
+            "device": runtime.torch_device,
+            **({"dtype": floats[0]} if floats else {}),
+            **{name: _outline(value) for name, value in call.items() if name != "grid"},
+            **given,
+        }
+        # What a returned dict may leave out.
+        exact = description.signature.exact
+        self._constants = {
+            name: value
+            for name, value in {**call, **given}.items()
+            if name in description.signature.passed
+            and (name in exact or value is None or isinstance(value, float))
+        }
+        self.forbidden = _storages(call)
+
+    def __call__(self, shape: Shape, poison: bool = False) -> Arguments:
+        arguments = self._run(shape, poison)
+        try:
+            self._check(shape, arguments)
+        except InputError as error:
+            raise InputError(f"inputs({describe(shape)}): {error}") from None
+        return arguments
+
+    def require_known(self, names: Iterable[str]) -> None:
+        description = self._description
+        known = {
+            *inspect.signature(description.inputs).parameters,
+            *description.kernel.arguments,
+            *(axis.name for axis in description.axes),
+        }
+        for name in names:
+            if name not in known:
+                raise InputError(f"{name!r} is not an option, a dimension or a parameter of inputs")
+
+    def _parameters(self, shape: Shape) -> dict[str, Any]:
+        axes = self._description.axes
+        known = self._known | {a.source: shape[a.name] for a in axes if isinstance(a.source, str)}
+        known |= shape
+        wanted = {}
+        for name, parameter in inspect.signature(self._description.inputs).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                wanted.update(shape)
+            elif name in known:
+                wanted[name] = known[name]
+            elif parameter.default is parameter.empty:
+                raise InputError(
+                    f"there is no value for the parameter {name!r} of inputs. It can take "
+                    f"{', '.join(shape)}, device, dtype and the kernel's arguments; ahead of a "
+                    f"call, give the last two kinds, as in kernel.tune({name}=...)"
+                )
+        return wanted
+
+    def _run(self, shape: Shape, poison: bool) -> Arguments:
+        parameters = self._parameters(shape)
+        waiter = (threading.get_ident(), self._description)
+        awaited.add(waiter)
+        try:
+            with torch.no_grad(), _Poison() if poison else contextlib.nullcontext():
+                returned = self._description.inputs(**parameters)
+        except Launched as launch:
+            return launch.arguments
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            raise InputError(f"inputs({describe(shape)}) failed: {error!r}") from error
+        finally:
+            awaited.discard(waiter)
+
+        kernel = self._description.kernel
+        if not isinstance(returned, Mapping):
+            raise InputError(
+                f"inputs must launch {kernel.name}, or return its arguments and grid in a dict; "
+                f"it returned a {type(returned).__name__}"
+            )
+        kernel.require_arguments(returned.keys() - {"grid"}, "the dict from inputs")
+        if "grid" not in returned:
+            raise InputError("the dict from inputs needs the key 'grid'")
+        axes = self._description.axes
+        sizes = {a.source: shape[a.name] for a in axes if isinstance(a.source, str)}
+        return {**kernel.defaults, **sizes, **self._constants, **returned}
+
+    def _check(self, shape: Shape, arguments: Arguments) -> None:
+        made = self._description.shape_of(arguments)
+        for axis in self._description.axes:
+            if made[axis.name] != shape[axis.name]:
+                raise InputError(
+                    f"{axis.name} comes from {axis.origin()}, which gave {made[axis.name]}; "
+                    "the function or `names` is wrong"
+                )
+        for address, name in _storages(arguments).items():
+            if address in self.forbidden:
+                raise InputError(f"the argument {name} is a tensor of the caller's; make a new one")
+        for name, tensor in tensors_of(arguments):
+            if tensor.device.type != self._runtime.torch_device.type and not tensor.is_pinned():
+                raise InputError(
+                    f"the argument {name} is on {tensor.device}, not {self._runtime.torch_device}"
+                )

@@ -1,0 +1,89 @@
+"""A Triton kernel, under the `triton.heuristics` that wrap it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from triton.runtime.autotuner import Heuristics
+from triton.runtime.jit import JITFunction, KernelInterface
+
+from wavetune._core import InputError
+
+Arguments = dict[str, Any]
+
+
+def source_of(function: Any) -> str:
+    """What tells a hook or a constexpr from others, and is the same in every process."""
+    if isinstance(function, JITFunction):
+        return str(function.cache_key)
+    if not inspect.isroutine(function):
+        return repr(function).split(" at 0x")[0]
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return str(function.__qualname__)
+
+
+class Kernel:
+    def __init__(self, outermost: Any) -> None:
+        self.outermost = self._jit = outermost
+        self._layers: list[Mapping[str, Callable[[Arguments], Any]]] = []
+        while isinstance(self._jit, Heuristics):
+            self._layers.append(self._jit.values)
+            self._jit = self._jit.fn
+        self._function = getattr(self._jit, "fn", None)
+        if not isinstance(self._jit, KernelInterface) or not inspect.isfunction(self._function):
+            raise InputError("put @wavetune.autotune above @triton.jit and any @triton.heuristics")
+        self.name = self._function.__name__
+        self.module = self._function.__module__
+        self.interpreted = not isinstance(self._jit, JITFunction)
+
+        parameters = inspect.signature(self._function).parameters.values()
+        self.arguments = [p.name for p in parameters]
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.constexprs = {p.name for p in parameters if "constexpr" in str(p.annotation)}
+        self.from_heuristics = {name for layer in self._layers for name in layer}
+        exempt = (
+            self._jit.kwargs.get("do_not_specialize")
+            if self.interpreted
+            else self._jit.do_not_specialize
+        )
+        self.unspecialised = {self.arguments[a] if isinstance(a, int) else a for a in exempt or ()}
+
+    def require_arguments(self, names: Iterable[str], user: str) -> None:
+        for name in names:
+            if name not in self.arguments:
+                raise InputError(
+                    f"{user} names {name!r}, but the arguments of {self.name} are "
+                    f"{', '.join(self.arguments)}"
+                )
+
+    def source(self) -> list[str]:
+        """With that of the functions that it calls, and of its heuristics."""
+        heuristics = [source_of(rule) for layer in self._layers for rule in layer.values()]
+        return [source_of(self._function if self.interpreted else self._jit), *heuristics]
+
+    def derived(self, arguments: Arguments) -> tuple[Any, ...]:
+        """The values that the heuristics add."""
+        known = dict(arguments)
+        for layer in self._layers:
+            for name, rule in layer.items():
+                known[name] = rule(known)
+        return tuple(known[name] for layer in self._layers for name in layer)
+
+    def generic_in(self, names: Collection[str]) -> Any:
+        """The same kernel, with one binary for all values of these arguments."""
+        if self.interpreted or self.unspecialised.issuperset(names):
+            return self.outermost
+        kernel = type(self._jit)(
+            self._function,
+            do_not_specialize=[*self.unspecialised, *names],
+            do_not_specialize_on_alignment=self._jit.do_not_specialize_on_alignment,
+            debug=self._jit.debug,
+            noinline=self._jit.noinline,
+        )
+        for layer in reversed(self._layers):
+            kernel = Heuristics(kernel, self.arguments, layer)
+        return kernel

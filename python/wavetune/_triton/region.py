@@ -1,0 +1,126 @@
+"""The shapes on which one table is profiled."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from wavetune import _core
+from wavetune._family import Dimension, Shape, flat_shape, named_shape
+from wavetune._triton.description import Description
+from wavetune._triton.mapping import ALIGNMENT, Axis, Role
+from wavetune._triton.signature import ALIGNED, ONE, class_of
+
+_DRAWS = 2000
+# Every usual tile divides it.
+_ROUND = 512
+# Free, but the same at every call in one model.
+_OF_THE_MODEL = ("heads", "kv_heads", "experts")
+
+
+def _multiples(dimension: Dimension, step: int) -> range:
+    return range(-(-max(dimension.min, 1) // step) * step, dimension.max + 1, step)
+
+
+class Region:
+    """A family's ranges, narrowed to the shapes that are aligned as one call's is."""
+
+    def __init__(
+        self,
+        description: Description,
+        call: Shape,
+        memory_limit_bytes: float,
+        also_contiguous: Collection[str] = (),
+    ) -> None:
+        self.call = call
+        self._description = description
+        self._axes = description.axes
+        self._limit = memory_limit_bytes
+        self._classes = {
+            axis.name: class_of(call[axis.name])
+            for axis in self._axes
+            if axis.role is Role.CONTIGUOUS or axis.name in also_contiguous
+        }
+        dimensions = tuple(self._narrowed(axis) for axis in self._axes)
+        self.family = replace(description.family, dimensions=dimensions)
+        # Dimensions that come from one argument.
+        self._ties = [
+            (a.name, b.name)
+            for a, b in itertools.combinations(self._axes, 2)
+            if isinstance(a.source, str) and a.source == b.source
+        ]
+
+    def _narrowed(self, axis: Axis) -> Dimension:
+        name, value, alignment = axis.name, self.call[axis.name], self._classes.get(axis.name)
+        if axis.role is Role.FIXED or alignment == ONE:
+            return Dimension(name, value, value)
+        if alignment is None:
+            return axis.dimension
+        _, low, high, multiple = axis.dimension
+        if alignment == ALIGNED:
+            multiple = math.lcm(multiple, ALIGNMENT)
+        multiple = math.gcd(multiple, value)
+        return Dimension(name, min(low, value or low), max(high, value, multiple), multiple)
+
+    def size_of(self, shape: Shape) -> float:
+        """Bytes at two an element; for a custom family, only an order."""
+        if self.family.kind == "custom":
+            return math.prod(shape.values())
+        return _core.footprint_bytes(self.family.kind, flat_shape(self.family, shape))
+
+    def admits(self, shape: Shape) -> bool:
+        return (
+            all(class_of(shape[name]) == wanted for name, wanted in self._classes.items())
+            and all(shape[a] == shape[b] for a, b in self._ties)
+            and all(shape[a.name] == self.call[a.name] for a in self._axes if a.role is Role.FIXED)
+            and (self.family.kind == "custom" or self.size_of(shape) <= self._limit)
+        )
+
+    def whole(self, sizes: Shape) -> Shape:
+        """With rows for each expert."""
+        plain = {name: value for name, value in sizes.items() if name != "group_rows"}
+        return named_shape(self.family, flat_shape(self.family, plain))
+
+    def samples(self, count: int) -> list[Shape]:
+        """The smallest first."""
+        drawn = (named_shape(self.family, f) for f in _core.sample_shapes(self.family, _DRAWS, 1))
+        return sorted(itertools.islice(filter(self.admits, drawn), count), key=self.size_of)
+
+    def moved(self, shape: Shape, changes: Shape) -> Shape:
+        """Keeps the shape valid, and the other dimensions' alignment."""
+        shape = shape | changes
+        for a, b in self._ties:
+            shape[a] = shape[b] = changes.get(a, shape[b])
+        if shape.get("causal") and self.family.kind == "attention":
+            step = self.family.dimensions[4].multiple * ALIGNMENT
+            shape["kv_len"] += max(-(-(shape["q_len"] - shape["kv_len"]) // step), 0) * step
+        return self.whole(shape)
+
+    def alignments(self, dimension: Dimension, also_round: bool = False) -> list[int]:
+        """The least value of each kind that Triton compiles apart."""
+        if dimension.min == dimension.max or (
+            dimension.name in _OF_THE_MODEL and self.family.kind != "custom"
+        ):
+            return [self.call[dimension.name]]
+        values = list(_multiples(dimension, dimension.multiple)[: ALIGNMENT + 1])
+        if also_round:
+            values += _multiples(dimension, math.lcm(dimension.multiple, _ROUND))[:1]
+        kinds: dict[tuple[str, bool], int] = {}
+        for value in values:
+            if self._classes.get(dimension.name) in (None, class_of(value)):
+                kinds.setdefault((class_of(value), also_round and value % _ROUND == 0), value)
+        return list(kinds.values())
+
+    def specialisations(self) -> Iterator[Shape]:
+        """Small shapes that between them need every binary of a config."""
+        kernel = self._description.kernel
+        heuristics = bool(kernel.from_heuristics)
+        choices = []
+        for axis, dimension in zip(self._axes, self.family.dimensions, strict=True):
+            values = self.alignments(dimension, also_round=heuristics)
+            matters = heuristics or not kernel.unspecialised.issuperset(axis.arguments)
+            choices.append([(axis.name, value) for value in (values if matters else values[-1:])])
+        for changes in itertools.product(*choices):
+            yield self.moved(self.call, dict(changes))

@@ -1,0 +1,108 @@
+"""One config on one set of arguments: compiling it, and launching it."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from typing import Any
+
+from triton.runtime.errors import OutOfResources
+
+from wavetune._triton.kernel import Arguments
+from wavetune._triton.runtime import Runtime
+
+_MOST_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """`triton.autotune`'s, with `reset_to_zero` and `restore_value` folded in."""
+
+    before: Callable[..., object] = lambda arguments: None
+    after: Callable[..., object] = lambda arguments, exception: None
+
+
+class Run:
+    def __init__(
+        self, kernel: Any, config: Any, arguments: Arguments, hooks: Hooks | None = None
+    ) -> None:
+        self._kernel = kernel
+        self._config_hook = config.pre_hook
+        self._hooks = hooks or Hooks()
+        self.arguments = {**arguments, **config.all_kwargs(), "warmup": False}
+        if self._config_hook is not None:
+            # Such a hook sets the block shape of tensor descriptors, which is compiled in.
+            for name, value in arguments.items():
+                if hasattr(value, "block_shape"):
+                    self.arguments[name] = copy.copy(value)
+            self._config_hook(self.arguments)
+
+    def compile(self) -> Any:
+        """From any thread. None under the interpreter."""
+        return self._kernel.run(**{**self.arguments, "warmup": True})
+
+    def before(self) -> None:
+        self._hooks.before(self.arguments)
+
+    def launch(self) -> None:
+        try:
+            if self._config_hook is not None:
+                self._config_hook(self.arguments)
+            self._kernel.run(**self.arguments)
+        except Exception as error:
+            self._hooks.after(self.arguments, exception=error)
+            raise
+
+    def after(self) -> None:
+        self._hooks.after(self.arguments, exception=None)
+
+
+@dataclass(frozen=True)
+class Binary:
+    compiled: Any = None
+    # Why it cannot be used; empty if it can.
+    failure: str = ""
+
+
+def _last_words(error: BaseException) -> str:
+    """Triton puts a listing of the source before its message."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(getattr(error, "error_message", None) or error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[-1][:300]}" if lines else type(error).__name__
+
+
+def _loaded(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
+    try:
+        compiled = compile_it()
+        if compiled is None:
+            return Binary()
+        limit = runtime.device.shared_bytes_per_block
+        if compiled.metadata.shared > limit:
+            raise OutOfResources(compiled.metadata.shared, limit, "shared memory")
+        # Asking for its launcher puts it on the GPU.
+        compiled[1, 1, 1]
+    except OutOfResources as error:
+        return Binary(failure=f"does not fit: {error.required} of {error.name}, over {error.limit}")
+    except Exception as error:
+        return Binary(failure=f"does not compile: {_last_words(error)}")
+    return Binary(compiled)
+
+
+def build(run: Run, runtime: Runtime) -> Binary:
+    return _loaded(run.compile, runtime)
+
+
+def build_all(runs: Sequence[Run], runtime: Runtime) -> Generator[tuple[int, Binary], None, None]:
+    """Compiles in parallel, and yields each run's position as it is done. Close it to stop."""
+    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    pool = ThreadPoolExecutor(threads, "wavetune", runtime.adopt_thread)
+    try:
+        positions = {pool.submit(run.compile): position for position, run in enumerate(runs)}
+        for future in as_completed(positions):
+            yield positions[future], _loaded(future.result, runtime)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,245 @@
+"""One table of a kernel: finding it, making it, and picking from it."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wavetune import _core
+from wavetune._core import Error, InputError
+from wavetune._family import describe, flat_shape
+from wavetune._options import Options, TuneOptions, read_options
+from wavetune._selector import Selector
+from wavetune._serving import TuningWarning
+from wavetune._triton.description import Description
+from wavetune._triton.inputs import InputMaker
+from wavetune._triton.kernel import Arguments, source_of
+from wavetune._triton.measurer import PRUNED, TritonMeasurer
+from wavetune._triton.profile import Profile
+from wavetune._triton.runs import Hooks, Run, build, build_all
+from wavetune._triton.runtime import Runtime
+from wavetune._triton.signature import Key, kind_of
+from wavetune._triton.timers import BenchTimer
+from wavetune._tune import Provenance, TuneResult, result_of
+
+_MOST_REMEMBERED = 1 << 16
+_MOST_REPORTED = 8
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How the decorator was asked to measure."""
+
+    hooks: Hooks
+    do_bench: Callable[..., Any] | None
+    keep_tables: bool
+
+
+class Variant:
+    """A kernel at one set of dtypes, constexprs and alignments, on one device."""
+
+    def __init__(
+        self,
+        description: Description,
+        manner: Manner,
+        runtime: Runtime,
+        call: Arguments,
+        given: Mapping[str, Any],
+    ) -> None:
+        self._description = description
+        self._manner = manner
+        self._space = description.space
+        self._call = description.shape_of(call)
+        self._key = description.key_of(call)
+        self._rows = self._space.rows(call)
+        self._fallbacks = self._space.by_moderation(call)
+        self._maker = InputMaker(description, runtime, call, given)
+        self._remembered: dict[tuple[int, ...], int] = {}
+        self._failures: dict[int, str] = {}
+        self.runtime = runtime
+        self.selector: Selector | None = None
+        # The kernel's config for each of the table's.
+        self.indices: list[int] = []
+        # Whether the table's pick can be launched without a second thought.
+        self.direct = False
+        self.warned = False
+        if len(self._rows) > 1:
+            _core.validate_configs(description.family, self._rows)
+            if selector := self._cached(self._key):
+                self._adopt(selector)
+
+    def _options(self, changes: Mapping[str, Any]) -> Options:
+        given = {**self._description.options, **changes}
+        options = read_options(self._description.family, given, TuneOptions)
+        name = _core.parameter_name
+        pins = {name(self._description.family, key): value for key, value in options.pins.items()}
+        return replace(options, pins=pins)
+
+    def _fingerprint(self, key: Key) -> str:
+        """Of all that a measurement depends on, but for the device."""
+        description = self._description
+        return _digest(
+            description.kernel.source(),
+            self._space.source(),
+            self._rows,
+            description.signature.text(key),
+            [source_of(axis.source) for axis in description.axes],
+            description.family,
+            source_of(self._manner.do_bench),
+            self.runtime.toolchain(),
+        )
+
+    def _cache_name(self, key: Key) -> str:
+        options = self._options({})
+        device = self.runtime.device
+        fitting = (options.model, options.max_configs, options.pins, options.workload)
+        digest = _digest(self._fingerprint(key), device.name, device.sms, fitting)
+        return f"triton/{self._description.kernel.name[:100]}-{digest}.json"
+
+    def _cached(self, key: Key) -> Selector | None:
+        path = _core.cache_folder() / self._cache_name(key)
+        if not self._manner.keep_tables or not path.is_file():
+            return None
+        try:
+            selector = Selector.load(path)
+            for config in selector.configs:
+                if config not in self._rows:
+                    raise InputError(f"{path} has [{describe(config)}], which the kernel lacks")
+        except InputError as error:
+            warnings.warn(f"ignoring a cached table: {error}", TuningWarning, stacklevel=2)
+            return None
+        return selector
+
+    def _adopt(self, selector: Selector) -> None:
+        self.direct = False
+        self.indices = [self._rows.index(dict(config)) for config in selector.configs]
+        self.selector = selector
+        self._remembered = {}
+        self.direct = not self._space.prunes
+
+    def _profile(self, options: Options) -> Profile:
+        limit = options.memory_limit_bytes
+        return Profile(self._description, self._maker, self._call, self._key, limit)
+
+    def forget_caller(self) -> None:
+        """Once the first call is over, the addresses of its tensors may be given out again."""
+        self._maker.forbidden = {}
+
+    def tune(self, changes: Mapping[str, Any]) -> TuneResult:
+        """Measures, unless `inputs` turns out to make arguments for which there is a table."""
+        start_s = time.monotonic()
+        options = self._options(changes)
+        if not self._manner.keep_tables:
+            options = replace(options, fresh=True)
+        with self.runtime.own_randomness():
+            profile = self._profile(options)
+            borrows = self.selector is None and profile.key != self._key
+            if borrows and (selector := self._cached(profile.key)):
+                result = TuneResult(selector)
+            else:
+                result = result_of(_core.tune(self._measurer(profile, start_s), options), options)
+        self._adopt(result.selector)
+        self._failures = {self._rows.index(dict(d.config)): d.reason for d in result.dropped}
+        names = {self._cache_name(key) for key in (self._key, profile.key)}
+        names = names if self._manner.keep_tables else set()
+        notes = list(result.warnings)
+        if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
+            notes.append(f"the table could not be saved under {_core.cache_folder()}")
+        self._report(notes)
+        return replace(result, warnings=notes, _cache_names=sorted(names))
+
+    def _measurer(self, profile: Profile, start_s: float) -> TritonMeasurer:
+        do_bench = self._manner.do_bench
+        timer = self.runtime.timer() if do_bench is None else BenchTimer(do_bench)
+        provenance = Provenance(
+            self._description.kernel.name,
+            self._fingerprint(profile.key),
+            f"triton {self.runtime.toolchain()[0]}",
+            timer.cache_policy,
+            timer.name,
+        )
+        return TritonMeasurer(
+            self._description,
+            self.runtime,
+            profile,
+            self._manner.hooks,
+            timer,
+            provenance,
+            self._rows,
+            start_s,
+        )
+
+    def _report(self, notes: list[str]) -> None:
+        # Wrong results first: they may be bugs.
+        dropped = sorted(self._failures.items(), key=lambda entry: entry[1], reverse=True)
+        lines = [f"dropped {self._space.label(c)}: {why}" for c, why in dropped if why != PRUNED]
+        if len(lines) > _MOST_REPORTED:
+            lines[_MOST_REPORTED:] = [f"dropped {len(lines) - _MOST_REPORTED} more configs"]
+        if lines or notes:
+            text = "\n  ".join([f"while tuning {self._description.kernel.name}:", *lines, *notes])
+            warnings.warn(text, TuningWarning, stacklevel=2)
+
+    def rule_out(self, config: int, reason: str) -> None:
+        self._failures[config] = reason
+        self._remembered = {}
+        self.direct = False
+
+    def pick(self, arguments: Arguments) -> int:
+        """The slow way: past configs that are pruned or do not fit, or without a table."""
+        shape = self._description.shape_of(arguments)
+        memo = tuple(shape.values())
+        if memo not in self._remembered:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered = {}
+            self._remembered[memo] = self._first_usable(self._ranking(shape), arguments)
+        return self._remembered[memo]
+
+    def _ranking(self, shape: dict[str, int]) -> list[int]:
+        if self.selector is None:
+            return self._fallbacks
+        axes = self._description.axes
+        try:
+            ranked = self.selector._ranking(flat_shape(self._description.family, shape))
+        except InputError as error:
+            if 0 not in (value for name, value in shape.items() if name != "causal"):
+                origins = "; ".join(f"{axis.name} from {axis.origin()}" for axis in axes)
+                raise InputError(f"{error} ({origins})") from None
+            ranked = []
+        return [*(self.indices[i] for i in ranked), *self.indices, *self._fallbacks]
+
+    def _first_usable(self, ranking: list[int], arguments: Arguments) -> int:
+        allowed = set(self._space.allowed(arguments))
+        kernel = self._description.kernel
+        for config in ranking:
+            if config not in allowed or self._failures.get(config, PRUNED) != PRUNED:
+                continue
+            run = Run(kernel.outermost, self._space.configs[config], arguments)
+            if not (failure := build(run, self.runtime).failure):
+                return config
+            self._failures[config] = failure
+        reasons = [f"{self._space.label(c)}: {why}" for c, why in self._failures.items()]
+        raise Error(f"no config of {kernel.name} can run this call; {(reasons or ['all are pruned'])[0]}")
+
+    def warm_up(self) -> list[Any]:
+        """Compiles and loads every binary that a pick can need."""
+        kernel = self._description.kernel
+        passed = self._description.signature.passed
+        specialised = [name for name in passed if name not in kernel.unspecialised]
+        runs: dict[tuple[Any, ...], Run] = {}
+        with self.runtime.own_randomness():
+            for shape in self._profile(self._options({})).region.specialisations():
+                arguments = self._maker(shape)
+                kinds = tuple(kind_of(arguments[name]) for name in specialised)
+                for config in self.indices or [self.pick(arguments)]:
+                    run = Run(kernel.outermost, self._space.configs[config], arguments)
+                    runs.setdefault((config, kinds, kernel.derived(run.arguments)), run)
+        built = dict(build_all(list(runs.values()), self.runtime))
+        return [built[i].compiled for i in sorted(built) if built[i].compiled is not None]

@@ -1,0 +1,162 @@
+"""Tuning whatever Python can measure. The plan, the budget and the fit are the core's."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from wavetune import _core
+from wavetune._core import InputError
+from wavetune._device import Device, as_device
+from wavetune._family import Family, Shape, as_family, describe, named_shape
+from wavetune._options import Options, TuneOptions, read_options
+from wavetune._selector import Selector
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Config = Mapping[str, Any]
+
+
+class DroppedConfig(NamedTuple):
+    config: Config
+    reason: str
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    selector: Selector
+    # Those that do not fit the GPU, do not compile or give a wrong result.
+    dropped: Sequence[DroppedConfig] = ()
+    warnings: Sequence[str] = ()
+    # Shapes measured in this run, and taken over from earlier ones.
+    new_shapes: int = 0
+    reused_shapes: int = 0
+    elapsed_s: float = 0
+    # What it takes to merge runs: how the table was fitted, and its names in the cache folder.
+    _options: Options = field(default=Options(), repr=False)
+    _cache_names: Sequence[str] = field(default=(), repr=False)
+
+
+class Provenance(NamedTuple):
+    """Measurements are kept, and built on, under all of these. With no fingerprint, none are."""
+
+    kernel: str
+    fingerprint: str
+    compiler: str
+    cache_policy: str
+    timer: str
+
+
+class Readiness(NamedTuple):
+    config: int
+    failure: str = ""
+    registers: int = 0
+    shared_bytes: int = 0
+
+
+class Measurer(Protocol):
+    """What the core asks; see src/tune/measurer.hpp. Shapes are flat, and configs are indices."""
+
+    family: Family
+    device: Device
+    provenance: Provenance
+    configs: Sequence[Config]
+
+    def prepare(self, order: list[int], keep_going: Callable[[int], bool]) -> list[Readiness]: ...
+    def fits(self, flat: list[int]) -> bool: ...
+    def measure(self, flat: list[int], configs: list[int], repeats: int) -> list[float | None]:
+        """Microseconds; infinity for a config that failed, and None for one that was not run."""
+
+    def launch_s(self) -> float: ...
+    def clock_s(self) -> float: ...
+
+
+def result_of(fields: tuple[Any, ...], options: Options) -> TuneResult:
+    table, dropped, warnings, new_shapes, reused_shapes, elapsed_s = fields
+    return TuneResult(
+        Selector(table),
+        [DroppedConfig(*entry) for entry in dropped],
+        warnings,
+        new_shapes,
+        reused_shapes,
+        elapsed_s,
+        replace(options, progress=None),
+    )
+
+
+@dataclass
+class _FunctionMeasurer:
+    family: Family
+    device: Device
+    provenance: Provenance
+    configs: Sequence[Config]
+    function: Callable[[Shape, Config], float | None]
+    accepts: Callable[[Shape], bool]
+    start_s: float = field(default_factory=time.monotonic)
+
+    def prepare(self, order: list[int], keep_going: Callable[[int], bool]) -> list[Readiness]:
+        return [Readiness(config) for config in order]
+
+    def fits(self, flat: list[int]) -> bool:
+        return bool(self.accepts(named_shape(self.family, flat)))
+
+    def measure(self, flat: list[int], configs: list[int], repeats: int) -> list[float | None]:
+        shape = named_shape(self.family, flat)
+        rounds = [[self._once(shape, self.configs[c]) for c in configs] for _ in range(repeats)]
+        return [statistics.median(runs) for runs in zip(*rounds, strict=True)]
+
+    def _once(self, shape: Shape, config: Config) -> float:
+        latency_us = self.function(dict(shape), config)
+        if latency_us is None or (isinstance(latency_us, Real) and not latency_us < math.inf):
+            return math.inf
+        if not isinstance(latency_us, Real) or not 1e-3 <= latency_us <= 1e10:
+            raise InputError(
+                f"measure returned {latency_us!r} for {describe(shape)} and [{describe(config)}]; "
+                "it must return microseconds, or None if the config cannot run the shape"
+            )
+        return float(latency_us)
+
+    def launch_s(self) -> float:
+        return 20e-6
+
+    def clock_s(self) -> float:
+        return time.monotonic() - self.start_s
+
+
+def tune(
+    measure: Callable[[Shape, Config], float | None],
+    family: Family | str,
+    configs: Sequence[Config],
+    device: Device | str,
+    *,
+    fits: Callable[[Shape], bool] = lambda shape: True,
+    version: str = "",
+    **options: Unpack[TuneOptions],
+) -> TuneResult:
+    """Tunes anything: `measure(shape, config)` runs it once and returns the microseconds.
+
+    It returns None if the config cannot run the shape. Only shapes that `fits` accepts are asked
+    for. If `version` names the thing measured, later runs with that name add to this one's timings.
+    """
+    family = as_family(family)
+    settings = read_options(family, options, TuneOptions)
+    name = getattr(measure, "__name__", "function")
+    measurer = _FunctionMeasurer(
+        family, as_device(device), Provenance(name, version, "", "", ""), configs, measure, fits
+    )
+    return result_of(_core.tune(measurer, settings), settings)
+
+
+def tune_simulated(
+    family: Family | str, device: str, **options: Unpack[TuneOptions]
+) -> TuneResult:
+    """Tunes a plain kernel of a built-in family on a simulated GPU, such as "a100"."""
+    family = as_family(family)
+    settings = read_options(family, options, TuneOptions)
+    return result_of(_core.tune_simulated(family, device, settings), settings)

@@ -1,0 +1,122 @@
+#include "python/convert.hpp"
+
+#include "select/fail.hpp"
+#include "select/shapes.hpp"
+
+namespace wavetune::python {
+namespace {
+
+std::int64_t integer_field(nb::handle owner, const char* name, std::int64_t least,
+                           std::int64_t most = INT32_MAX) {
+  const std::int64_t value = integer_from(owner.attr(name), name);
+  if (value < least || value > most) {
+    detail::reject("{} must be from {} to {}, not {}", name, least, most, value);
+  }
+  return value;
+}
+
+int int_field(nb::handle owner, const char* name, int least) {
+  return static_cast<int>(integer_field(owner, name, least));
+}
+
+}  // namespace
+
+std::int64_t integer_from(nb::handle value, std::string_view what) {
+  const std::int64_t number = PyLong_AsLongLong(value.ptr());
+  if (number == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    detail::reject("{} must be an integer of 64 bits, not {:.60}", what, nb::repr(value).c_str());
+  }
+  return number;
+}
+
+Family family_from(nb::handle family) {
+  Family result{detail::family_kind(field<std::string>(family, "kind")),
+                {},
+                field<std::string>(family, "blocks"),
+                field<std::string>(family, "loops"),
+                field<std::string>(family, "bytes")};
+  for (const nb::handle dimension : family.attr("dimensions")) {
+    const auto name = field<std::string>(dimension, "name");
+    const auto part = [&](const char* key) {
+      return integer_from(dimension.attr(key), fmt::format("the {} of {}", key, name));
+    };
+    result.dimensions.push_back({name, part("min"), part("max"), part("multiple")});
+  }
+  detail::validate_family(result);
+  return result;
+}
+
+detail::Device device_from(nb::handle device) {
+  return {field<std::string>(device, "name"),
+          field<std::string>(device, "architecture"),
+          static_cast<int>(integer_field(device, "sms", 1, 100'000)),
+          int_field(device, "warp_threads", 1),
+          int_field(device, "threads_per_sm", 1),
+          int_field(device, "blocks_per_sm", 1),
+          int_field(device, "registers_per_sm", 1),
+          int_field(device, "shared_bytes_per_sm", 0),
+          int_field(device, "shared_bytes_per_block", 0),
+          integer_field(device, "l2_bytes", 0, INT64_MAX)};
+}
+
+Config config_from(nb::handle mapping) {
+  Config config;
+  for (const nb::handle key : mapping) {
+    const std::string name = nb::str(key).c_str();
+    const nb::object value = mapping[key];
+    if (nb::isinstance<nb::str>(value)) {
+      config.set(name, nb::cast<std::string>(value));
+    } else {
+      config.set(name, integer_from(value, fmt::format("the parameter {}, unless text,", name)));
+    }
+  }
+  return config;
+}
+
+TuneOptions options_from(nb::handle options) {
+  TuneOptions result;
+  result.model =
+      field<std::string>(options, "model") == "bilinear" ? Model::bilinear : Model::wave;
+  result.pins = config_from(options.attr("pins"));
+  result.max_configs = integer_field(options, "max_configs", 1, 1024);
+  for (const nb::handle entry : options.attr("workload")) {
+    result.workload.push_back({nb::cast<Shape>(entry[0]), nb::cast<double>(entry[1])});
+  }
+  result.budget_s = field<double>(options, "budget_s");
+  result.memory_limit_bytes = integer_field(options, "memory_limit_bytes", 1, INT64_MAX);
+  result.fresh = field<bool>(options, "fresh");
+  result.recording = field<std::optional<std::filesystem::path>>(options, "recording").value_or("");
+  result.seed = integer_field(options, "seed", 0);
+  return result;
+}
+
+nb::dict to_python(const Config& config) {
+  nb::dict result;
+  for (const Config::Entry& entry : config.entries()) {
+    std::visit([&](const auto& value) { result[entry.first.c_str()] = value; }, entry.second);
+  }
+  return result;
+}
+
+nb::tuple to_python(const Family& family) {
+  nb::list dimensions;
+  for (const auto& [name, min, max, multiple] : family.dimensions) {
+    dimensions.append(nb::make_tuple(name, min, max, multiple));
+  }
+  return nb::make_tuple(std::string(detail::family_name(family.kind)), dimensions, family.blocks,
+                        family.loops, family.bytes);
+}
+
+nb::tuple to_python(const detail::Device& device) {
+  return nb::make_tuple(device.name, device.sms, device.architecture, device.warp_threads,
+                        device.threads_per_sm, device.blocks_per_sm, device.registers_per_sm,
+                        device.shared_bytes_per_sm, device.shared_bytes_per_block, device.l2_bytes);
+}
+
+nb::tuple to_python(const Score& score) {
+  return nb::make_tuple(score.geomean, score.p95, score.worst, score.shapes, score.unmeasured,
+                        score.failed);
+}
+
+}  // namespace wavetune::python

@@ -1,0 +1,40 @@
+// Between the core's types and the package's dataclasses, which are read by attribute.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "select/device.hpp"
+#include "wavetune/tune.hpp"
+
+namespace wavetune::python {
+
+namespace nb = nanobind;
+
+/// Throws InputError, naming `what`, unless the value is an integer of 64 bits.
+std::int64_t integer_from(nb::handle value, std::string_view what);
+
+Family family_from(nb::handle family);
+detail::Device device_from(nb::handle device);
+Config config_from(nb::handle mapping);
+TuneOptions options_from(nb::handle options);
+
+nb::dict to_python(const Config& config);
+/// These give the fields of the dataclass, in order.
+nb::tuple to_python(const Family& family);
+nb::tuple to_python(const detail::Device& device);
+nb::tuple to_python(const Score& score);
+
+template <typename Value>
+Value field(nb::handle owner, const char* name) {
+  return nb::cast<Value>(owner.attr(name));
+}
+
+void bind_selector(nb::module_& module);
+void bind_tuner(nb::module_& module);
+
+}  // namespace wavetune::python

@@ -1,0 +1,71 @@
+// wavetune._core. Its contracts are in python/wavetune/_core.pyi.
+
+#include "fit/sampler.hpp"
+#include "python/convert.hpp"
+#include "select/table.hpp"
+#include "sim/gpu.hpp"
+#include "store/files.hpp"
+#include "store/recording_file.hpp"
+
+namespace wavetune::python {
+namespace {
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<Error> error(module, "Error");
+  // Made by hand for its two bases.
+  static PyObject* const kInputError = PyErr_NewException(
+      "wavetune.InputError", nb::make_tuple(error, nb::handle(PyExc_ValueError)).ptr(), nullptr);
+  module.attr("InputError") = nb::handle(kInputError);
+  error.attr("__module__") = "wavetune";
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InputError& problem) {
+      PyErr_Format(kInputError, "%s", problem.what());
+    }
+  });
+}
+
+void bind_families(nb::module_& module) {
+  module.def("built_in_family", [](const std::string& name) {
+    return to_python(detail::built_in_family(detail::family_kind(name)));
+  });
+  module.def("validate_family", [](nb::handle family) { family_from(family); });
+  module.def("validate_configs", [](nb::handle family, nb::handle mappings) {
+    std::vector<Config> configs;
+    for (const nb::handle mapping : mappings) configs.push_back(config_from(mapping));
+    detail::validate_configs(family_from(family), configs);
+  });
+  module.def("parameter_name", [](nb::handle family, const std::string& name) {
+    return detail::parameter_name(family_from(family), name);
+  });
+  module.def("sample_shapes", [](nb::handle family, std::size_t count, std::uint64_t seed) {
+    detail::ShapeSampler sampler(family_from(family), seed);
+    std::vector<Shape> shapes(count);
+    for (Shape& shape : shapes) shape = sampler.anywhere();
+    return shapes;
+  });
+  module.def("footprint_bytes", [](const std::string& kind, const Shape& shape) {
+    return detail::SimulatedGpu::footprint_bytes(detail::family_kind(kind), shape);
+  });
+}
+
+}  // namespace
+}  // namespace wavetune::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace wavetune;
+  // A program may well keep a Selector until the interpreter is gone.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = WAVETUNE_VERSION;
+  python::bind_errors(module);
+  python::bind_families(module);
+  python::bind_selector(module);
+  python::bind_tuner(module);
+  module.def("named_device",
+             [](const std::string& name) { return python::to_python(detail::named_device(name)); });
+  module.def("cache_folder", &detail::cache_folder);
+  module.def("write_cached", [](const std::string& name, const std::string& text) {
+    return detail::write_cached(name, text);
+  });
+}
