@@ -44,6 +44,24 @@ class Selector:
     def _device(self) -> _Fields: ...
     def _held_out_score(self) -> _Fields | None: ...
 
+class KeyReader:
+    def __init__(
+        self,
+        exact: tuple[str, ...],
+        specialised: tuple[str, ...],
+        typed: tuple[str, ...],
+        axes: Sequence[tuple[int, bool]],
+        /,
+    ) -> None: ...
+    def read(self, arguments: dict[str, Any], shape: _Fields, /) -> _Fields:
+        """The exact arguments' values, then the others' kinds, then the axes' values or classes."""
+
+def class_of(number: int, /) -> str:
+    """Whether it is 1, a multiple of 16, or neither, in words."""
+
+def kind_of(value: object, /) -> Any:
+    """As much of a value as Triton compiles in: of a tensor, its dtype and its alignment."""
+
 def built_in_family(name: str, /) -> _Fields: ...
 def named_device(name: str, /) -> _Fields: ...
 def validate_family(family: Family, /) -> None: ...

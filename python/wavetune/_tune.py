@@ -153,9 +153,7 @@ def tune(
     return result_of(_core.tune(measurer, settings), settings)
 
 
-def tune_simulated(
-    family: Family | str, device: str, **options: Unpack[TuneOptions]
-) -> TuneResult:
+def tune_simulated(family: Family | str, device: str, **options: Unpack[TuneOptions]) -> TuneResult:
     """Tunes a plain kernel of a built-in family on a simulated GPU, such as "a100"."""
     family = as_family(family)
     settings = read_options(family, options, TuneOptions)

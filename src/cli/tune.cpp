@@ -84,8 +84,7 @@ void report_trouble(const TuneResult& result) {
 void run(const Arguments& arguments) {
   const Family::Kind kind = detail::family_kind(arguments.text("family"));
   if (kind == Family::Kind::custom)
-    reject(
-        "a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
+    reject("a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
   const Family family = detail::built_in_family(kind);
   TuneOptions options = read_options(arguments, family);
   if (arguments.has("--output"))

@@ -76,8 +76,7 @@ Config config_from(nb::handle mapping) {
 
 TuneOptions options_from(nb::handle options) {
   TuneOptions result;
-  result.model =
-      field<std::string>(options, "model") == "bilinear" ? Model::bilinear : Model::wave;
+  result.model = field<std::string>(options, "model") == "bilinear" ? Model::bilinear : Model::wave;
   result.pins = config_from(options.attr("pins"));
   result.max_configs = integer_field(options, "max_configs", 1, 1024);
   for (const nb::handle entry : options.attr("workload")) {

@@ -34,6 +34,7 @@ Value field(nb::handle owner, const char* name) {
   return nb::cast<Value>(owner.attr(name));
 }
 
+void bind_call_key(nb::module_& module);
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);
 

@@ -40,7 +40,8 @@ class BoundSelector {
     for (std::size_t i = 0; i < dimensions.size(); ++i) {
       shape[i] = integer_from(values[i], dimensions[i].name);
     }
-    if (grouped()) return selector_.select(GroupedGemmTotal{shape[1], shape[0], shape[2], shape[3]});
+    if (grouped())
+      return selector_.select(GroupedGemmTotal{shape[1], shape[0], shape[2], shape[3]});
     return selector_.select(std::span(shape.data(), dimensions.size()));
   }
 

@@ -110,17 +110,19 @@ void bind_tuner(nb::module_& module) {
     PythonMeasurer measurer(self);
     return run(measurer, options);
   });
-  module.def("tune_simulated", [](nb::handle family, const std::string& device, nb::handle options) {
-    detail::SimMeasurer measurer(family_from(family), device,
-                                 options_from(options).memory_limit_bytes);
-    return run(measurer, options);
-  });
-  module.def("fit", [](const Paths& paths, nb::handle family, nb::handle device, nb::handle options) {
-    detail::Table like;
-    like.family = family_from(family);
-    like.device = device_from(device);
-    return fit_like(like, paths, options);
-  });
+  module.def("tune_simulated",
+             [](nb::handle family, const std::string& device, nb::handle options) {
+               detail::SimMeasurer measurer(family_from(family), device,
+                                            options_from(options).memory_limit_bytes);
+               return run(measurer, options);
+             });
+  module.def("fit",
+             [](const Paths& paths, nb::handle family, nb::handle device, nb::handle options) {
+               detail::Table like;
+               like.family = family_from(family);
+               like.device = device_from(device);
+               return fit_like(like, paths, options);
+             });
   module.def("refit", [](const Paths& paths, std::string table, nb::handle options) {
     return fit_like(detail::parse_table(std::move(table)), paths, options);
   });

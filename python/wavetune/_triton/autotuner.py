@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton
@@ -62,16 +63,19 @@ class Autotuner(triton.runtime.Autotuner):
         self.__dict__["_current_device"] = reader
         return reader()
 
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._defaults.copy()
-        arguments.update(zip(self.arg_names, args))  # noqa: B905
-        arguments.update(kwargs)
+        arguments = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
+        if self._defaults:
+            arguments = self._defaults | arguments
         if awaited and (threading.get_ident(), self._description) in awaited:
             raise Launched(arguments)
         try:
             shape = self._read_shape(arguments)
             variant = self._variants[self._current_device(), self._read_key(arguments, shape)]
-            index = variant.indices[variant.selector._index(shape)] if variant.direct else None
+            index = variant.look_up(shape)
         except Exception:
             # The slow way says what is wrong, if anything is.
             index = None
@@ -173,7 +177,7 @@ class Autotuner(triton.runtime.Autotuner):
             return variant.tune(options)
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
-        """Compiles all that the table can pick, so that no later call waits. Tunes first if need be.
+        """Compiles all that the table can pick, so that no later call waits; tunes if need be.
 
         Takes values for `inputs`, as `tune` does, or a call's arguments and `grid`. With neither,
         it covers every kind of call so far. Returns the compiled kernels.
@@ -192,8 +196,9 @@ class Autotuner(triton.runtime.Autotuner):
     def __reduce__(self) -> tuple[Any, tuple[str, str]]:
         """By name, as a function is, since Triton reads a kernel's source from its file."""
         kernel = self._description.kernel
-        if kernel.module == "__main__" or getattr(
-            importlib.import_module(kernel.module), kernel.name, None
-        ) is not self:
+        if (
+            kernel.module == "__main__"
+            or getattr(importlib.import_module(kernel.module), kernel.name, None) is not self
+        ):
             raise InputError(f"to reach another process, {kernel.name} must be importable")
         return _imported, (kernel.module, kernel.name)

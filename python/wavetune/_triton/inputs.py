@@ -49,7 +49,7 @@ def _outline(value: Any) -> Any:
     return None if any(tensors_of({"": value})) else value
 
 
-class _Poison(torch.overrides.TorchFunctionMode):
+class Poison(torch.overrides.TorchFunctionMode):
     """Fills what `torch.empty` and its kin return with NaN."""
 
     def __torch_function__(
@@ -134,7 +134,7 @@ class InputMaker:
         waiter = (threading.get_ident(), self._description)
         awaited.add(waiter)
         try:
-            with torch.no_grad(), _Poison() if poison else contextlib.nullcontext():
+            with torch.no_grad(), Poison() if poison else contextlib.nullcontext():
                 returned = self._description.inputs(**parameters)
         except Launched as launch:
             return launch.arguments

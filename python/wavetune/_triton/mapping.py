@@ -63,7 +63,9 @@ class Axis:
         try:
             value = self.reader()(arguments)
         except Exception as error:
-            raise InputError(f"{self.name} cannot be read from {self.origin()}: {error!r}") from error
+            raise InputError(
+                f"{self.name} cannot be read from {self.origin()}: {error!r}"
+            ) from error
         if hasattr(value, "data_ptr") or not hasattr(value, "__index__"):
             raise InputError(
                 f"{self.name} comes from {self.origin()}, which gives a {type(value).__name__}, "
@@ -98,7 +100,7 @@ def read_axes(kernel: Kernel, family: Family, names: Mapping[str, Source]) -> li
         name = dimension.name
         source = names[name] if name in names else _namesake(kernel, name)
         if isinstance(source, str | int):
-            arguments = (source,) if isinstance(source, str) else ()
+            arguments: tuple[str, ...] = (source,) if isinstance(source, str) else ()
         elif callable(source):
             arguments = tuple(inspect.signature(source).parameters)
         else:

@@ -60,7 +60,9 @@ class TritonMeasurer:
         runs.clear()
 
         for shape in shapes:
-            usable = [config for config in wanted if config in binaries and not binaries[config].failure]
+            usable = [
+                config for config in wanted if config in binaries and not binaries[config].failure
+            ]
             for config, mistake in self._mistakes(shape, usable).items():
                 binaries[config] = Binary(failure=f"{mistake}, at {describe(shape)}")
         self._time_a_launch(shapes[0], [c for c, b in binaries.items() if not b.failure])

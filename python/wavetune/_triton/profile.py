@@ -99,7 +99,7 @@ class Profile:
         return arguments if usable and self._description.key_of(arguments) == self.key else None
 
     def check_shapes(self) -> list[Shape]:
-        """A tiny shape, two larger ones, and any more that it takes for no config to be left out."""
+        """A tiny shape, two larger ones, and more if pruning would leave a config out."""
         samples = self.region.samples(_SAMPLES)
         marks = [0, len(samples) // 4, len(samples) // 2]
         space = self._description.space
@@ -117,5 +117,7 @@ class Profile:
                 shapes.append(shape)
                 covered.update(allowed)
         if not shapes:
-            raise InputError(f"the tensors from inputs({describe(self.example)}) exceed the memory limit")
+            raise InputError(
+                f"the tensors from inputs({describe(self.example)}) exceed the memory limit"
+            )
         return shapes

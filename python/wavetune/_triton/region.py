@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from wavetune import _core
+from wavetune._core import class_of
 from wavetune._family import Dimension, Shape, flat_shape, named_shape
 from wavetune._triton.description import Description
 from wavetune._triton.mapping import ALIGNMENT, Axis, Role
-from wavetune._triton.signature import ALIGNED, ONE, class_of
+from wavetune._triton.signature import ALIGNED, ONE
 
 _DRAWS = 2000
 # Every usual tile divides it.
@@ -22,6 +23,10 @@ _OF_THE_MODEL = ("heads", "kv_heads", "experts")
 
 def _multiples(dimension: Dimension, step: int) -> range:
     return range(-(-max(dimension.min, 1) // step) * step, dimension.max + 1, step)
+
+
+def _roundness(value: int) -> int:
+    return math.gcd(value, _ROUND)
 
 
 class Region:
@@ -99,19 +104,17 @@ class Region:
         return self.whole(shape)
 
     def alignments(self, dimension: Dimension, also_round: bool = False) -> list[int]:
-        """The least value of each kind that Triton compiles apart."""
+        """A small value of each kind that Triton compiles apart, and one that most tiles divide."""
         if dimension.min == dimension.max or (
             dimension.name in _OF_THE_MODEL and self.family.kind != "custom"
         ):
             return [self.call[dimension.name]]
-        values = list(_multiples(dimension, dimension.multiple)[: ALIGNMENT + 1])
-        if also_round:
-            values += _multiples(dimension, math.lcm(dimension.multiple, _ROUND))[:1]
-        kinds: dict[tuple[str, bool], int] = {}
-        for value in values:
-            if self._classes.get(dimension.name) in (None, class_of(value)):
-                kinds.setdefault((class_of(value), also_round and value % _ROUND == 0), value)
-        return list(kinds.values())
+        wanted = self._classes.get(dimension.name)
+        least = _multiples(dimension, dimension.multiple)[:_ROUND]
+        values = sorted((v for v in least if wanted in (None, class_of(v))), key=_roundness)
+        kinds = {class_of(value): value for value in reversed(values)}
+        roundest = [max(values, key=_roundness)] if also_round and values else []
+        return sorted({*kinds.values(), *roundest})
 
     def specialisations(self) -> Iterator[Shape]:
         """Small shapes that between them need every binary of a config."""

@@ -5,37 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-import torch
-
-from wavetune._triton.kernel import Arguments, Kernel, source_of
+from wavetune._core import KeyReader, class_of
+from wavetune._triton.kernel import Kernel, source_of
 from wavetune._triton.mapping import ALIGNMENT, Axis, Role
 
-ONE, ALIGNED, UNALIGNED = "1", "a multiple of 16", "not a multiple of 16"
+ONE, ALIGNED, UNALIGNED = map(class_of, (1, ALIGNMENT, ALIGNMENT + 1))
 
 Key = tuple[Any, ...]
-
-
-def class_of(number: int) -> str:
-    return ONE if number == 1 else UNALIGNED if number % ALIGNMENT else ALIGNED
-
-
-def kind_of(value: Any) -> Any:
-    """As much of a value as Triton compiles in."""
-    if type(value) is int:
-        return class_of(value)
-    if hasattr(value, "data_ptr"):
-        return value.dtype, not value.data_ptr() % ALIGNMENT
-    if hasattr(value, "block_shape"):
-        return value.base.dtype, True
-    if isinstance(value, tuple):
-        return "tuple", *map(kind_of, value)
-    return "float" if isinstance(value, float) else type(value).__name__
 
 
 def _in_words(kind: Any) -> str:
     if isinstance(kind, tuple) and isinstance(kind[-1], bool):
         return f"a{'' if kind[1] else 'n unaligned'} {kind[0]} tensor"
-    return str(kind)
+    return str(getattr(kind, "__name__", kind))
 
 
 class Difference(NamedTuple):
@@ -55,39 +37,16 @@ class Signature:
         self.passed = passed
         self.exact = [a for a in passed if a in kernel.constexprs or (a in key and a not in shape)]
         rest = [a for a in passed if a not in self.exact]
-        self._specialised = [a for a in rest if a not in {*shape, *kernel.unspecialised}]
-        self._typed = [a for a in rest if a not in self._specialised]
-        # Those that are known to be integers need no look at all.
-        self._typed = [a for a in self._typed if a not in {axis.source for axis in axes}]
-        self._axes = [
-            (i, axis.role is Role.FIXED) for i, axis in enumerate(axes) if axis.role is not Role.FREE
-        ]
-        self._names = [
-            *self.exact,
-            *self._specialised,
-            *self._typed,
-            *(axes[i].name for i, _ in self._axes),
-        ]
-
-    def key(self, arguments: Arguments, shape: tuple[Any, ...]) -> Key:
-        """Runs at every launch, so the commonest kinds are spelt out."""
-        parts = []
-        for name in self.exact:
-            parts.append(arguments[name])
-        for name in self._specialised:
-            value = arguments[name]
-            if type(value) is int:
-                parts.append(ONE if value == 1 else UNALIGNED if value % ALIGNMENT else ALIGNED)
-            elif type(value) is torch.Tensor:
-                parts.append((value.dtype, not value.data_ptr() % ALIGNMENT))
-            else:
-                parts.append(kind_of(value))
-        for name in self._typed:
-            value = arguments[name]
-            parts.append("int" if type(value) is int else kind_of(value))
-        for index, fixed in self._axes:
-            parts.append(int(shape[index]) if fixed else class_of(shape[index]))
-        return tuple(parts)
+        specialised = [a for a in rest if a not in {*shape, *kernel.unspecialised}]
+        typed = [a for a in rest if a not in {*specialised, *(axis.source for axis in axes)}]
+        bound = {i: axis for i, axis in enumerate(axes) if axis.role is not Role.FREE}
+        self._names = [*self.exact, *specialised, *typed, *(axis.name for axis in bound.values())]
+        self.key = KeyReader(
+            tuple(self.exact),
+            tuple(specialised),
+            tuple(typed),
+            [(i, axis.role is Role.FIXED) for i, axis in bound.items()],
+        ).read
 
     def text(self, key: Key) -> list[str]:
         return [f"{name}={source_of(part)}" for name, part in zip(self._names, key, strict=True)]

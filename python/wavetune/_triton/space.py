@@ -103,7 +103,9 @@ class Space:
         if model := self.prune_by.get("perf_model"):
             top_k = self.prune_by.get("top_k", 1.0)
             count = max(1, int(len(left) * top_k)) if isinstance(top_k, float) else top_k
-            left = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))[:count]
+            left = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))[
+                :count
+            ]
         for config in left:
             if config not in self._index:
                 raise InputError(f"early_config_prune returned [{config}], which is not in configs")

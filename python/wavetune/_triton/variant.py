@@ -14,7 +14,7 @@ from wavetune._core import Error, InputError
 from wavetune._family import describe, flat_shape
 from wavetune._options import Options, TuneOptions, read_options
 from wavetune._selector import Selector
-from wavetune._serving import TuningWarning
+from wavetune._serving import TuningWarning, is_serving
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker
 from wavetune._triton.kernel import Arguments, source_of
@@ -22,7 +22,7 @@ from wavetune._triton.measurer import PRUNED, TritonMeasurer
 from wavetune._triton.profile import Profile
 from wavetune._triton.runs import Hooks, Run, build, build_all
 from wavetune._triton.runtime import Runtime
-from wavetune._triton.signature import Key, kind_of
+from wavetune._triton.signature import Key
 from wavetune._triton.timers import BenchTimer
 from wavetune._tune import Provenance, TuneResult, result_of
 
@@ -67,9 +67,9 @@ class Variant:
         self.runtime = runtime
         self.selector: Selector | None = None
         # The kernel's config for each of the table's.
-        self.indices: list[int] = []
-        # Whether the table's pick can be launched without a second thought.
-        self.direct = False
+        self._indices: list[int] = []
+        # The quick way to a config. Where it gives None, `pick` decides.
+        self.look_up: Callable[[tuple[int, ...]], int | None] = self._recall
         self.warned = False
         if len(self._rows) > 1:
             _core.validate_configs(description.family, self._rows)
@@ -119,11 +119,14 @@ class Variant:
         return selector
 
     def _adopt(self, selector: Selector) -> None:
-        self.direct = False
-        self.indices = [self._rows.index(dict(config)) for config in selector.configs]
-        self.selector = selector
-        self._remembered = {}
-        self.direct = not self._space.prunes
+        indices = [self._rows.index(dict(config)) for config in selector.configs]
+        select = selector._index
+        self.selector, self._indices, self._remembered = selector, indices, {}
+        self.look_up = self._recall if self._space.prunes else lambda shape: indices[select(shape)]
+
+    def _recall(self, shape: tuple[int, ...]) -> int | None:
+        owes_table = self.selector is None and len(self._rows) > 1 and not is_serving()
+        return None if owes_table else self._remembered.get(shape)
 
     def _profile(self, options: Options) -> Profile:
         limit = options.memory_limit_bytes
@@ -150,7 +153,7 @@ class Variant:
         self._failures = {self._rows.index(dict(d.config)): d.reason for d in result.dropped}
         names = {self._cache_name(key) for key in (self._key, profile.key)}
         names = names if self._manner.keep_tables else set()
-        notes = list(result.warnings)
+        notes = [note.replace("run again", "call tune(refine=True)") for note in result.warnings]
         if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
             notes.append(f"the table could not be saved under {_core.cache_folder()}")
         self._report(notes)
@@ -190,7 +193,7 @@ class Variant:
     def rule_out(self, config: int, reason: str) -> None:
         self._failures[config] = reason
         self._remembered = {}
-        self.direct = False
+        self.look_up = self._recall
 
     def pick(self, arguments: Arguments) -> int:
         """The slow way: past configs that are pruned or do not fit, or without a table."""
@@ -213,7 +216,7 @@ class Variant:
                 origins = "; ".join(f"{axis.name} from {axis.origin()}" for axis in axes)
                 raise InputError(f"{error} ({origins})") from None
             ranked = []
-        return [*(self.indices[i] for i in ranked), *self.indices, *self._fallbacks]
+        return [*(self._indices[i] for i in ranked), *self._indices, *self._fallbacks]
 
     def _first_usable(self, ranking: list[int], arguments: Arguments) -> int:
         allowed = set(self._space.allowed(arguments))
@@ -226,7 +229,9 @@ class Variant:
                 return config
             self._failures[config] = failure
         reasons = [f"{self._space.label(c)}: {why}" for c, why in self._failures.items()]
-        raise Error(f"no config of {kernel.name} can run this call; {(reasons or ['all are pruned'])[0]}")
+        raise Error(
+            f"no config of {kernel.name} can run this call; {(reasons or ['all are pruned'])[0]}"
+        )
 
     def warm_up(self) -> list[Any]:
         """Compiles and loads every binary that a pick can need."""
@@ -237,8 +242,8 @@ class Variant:
         with self.runtime.own_randomness():
             for shape in self._profile(self._options({})).region.specialisations():
                 arguments = self._maker(shape)
-                kinds = tuple(kind_of(arguments[name]) for name in specialised)
-                for config in self.indices or [self.pick(arguments)]:
+                kinds = tuple(_core.kind_of(arguments[name]) for name in specialised)
+                for config in self._indices or [self.pick(arguments)]:
                     run = Run(kernel.outermost, self._space.configs[config], arguments)
                     runs.setdefault((config, kinds, kernel.derived(run.arguments)), run)
         built = dict(build_all(list(runs.values()), self.runtime))

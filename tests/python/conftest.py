@@ -1,0 +1,21 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import wavetune
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path[:0] = [str(Path(__file__).parent), str(ROOT / "examples")]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAVETUNE_CACHE_DIR", str(tmp_path / "cache"))
+    yield tmp_path / "cache"
+    wavetune.set_serving(False)
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT

@@ -1,0 +1,99 @@
+"""A Triton driver with no GPU behind it. Kernels are really compiled; a Python function stands in
+for each launch, on CPU tensors, and says how long the launch took."""
+
+from types import SimpleNamespace
+
+import torch
+from triton.backends.compiler import GPUTarget
+
+# The backend, its architecture and warp size, then SMs and shared memory for a block.
+MODELS = {
+    "sm_80": ("cuda", 80, 32, 108, 166912),
+    "sm_90": ("cuda", 90, 32, 132, 232448),
+    "sm_100": ("cuda", 100, 32, 148, 232448),
+    "gfx942": ("hip", "gfx942", 64, 80, 65536),
+    "gfx950": ("hip", "gfx950", 64, 256, 163840),
+}
+
+
+class FakeGpu:
+    """Is at once the driver, its `utils` and its device interface."""
+
+    def __init__(self, model="sm_90", stand_in=lambda launch: 1.0):
+        *target, self.sms, self.shared = MODELS[model]
+        self.name = f"fake {model}"
+        self.target = GPUTarget(*target)
+        self.stand_in = stand_in
+        self.utils = self
+        self.now_us = 0.0
+        self.capturing = False
+        self.launches = []
+        self.loads = 0
+        self.most_threads = 1024
+
+    def get_current_target(self):
+        return self.target
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_active_torch_device(self):
+        return torch.device("cpu")
+
+    def get_empty_cache_for_benchmark(self):
+        return None
+
+    def clear_cache(self, cache):
+        self.now_us += 80
+
+    def get_device_properties(self, index):
+        return {"multiprocessor_count": self.sms, "max_shared_mem": self.shared}
+
+    def load_binary(self, name, binary, shared, device):
+        self.loads += 1
+        return 1, 1, 64, 0, self.most_threads
+
+    def unload_module(self, module):
+        pass
+
+    def launcher_cls(self, source, metadata):
+        names = source.fn.arg_names
+
+        def launch(x, y, z, *rest):
+            arguments = dict(zip(names, rest[-len(names) :], strict=True))
+            call = SimpleNamespace(**arguments, blocks=x * y * z, num_warps=metadata.num_warps)
+            self.now_us += self.stand_in(call)
+            self.launches.append({k: v for k, v in vars(call).items() if not torch.is_tensor(v)})
+
+        return launch
+
+    def get_device_interface(self):
+        gpu = self
+
+        class Event:
+            def __init__(self, enable_timing):
+                self.at_us = None
+
+            def record(self, stream):
+                self.at_us = gpu.now_us
+
+            def query(self):
+                return False
+
+            def synchronize(self):
+                pass
+
+            def elapsed_time(self, end):
+                return (end.at_us - self.at_us) / 1000
+
+        return SimpleNamespace(
+            Event=Event,
+            get_device_properties=lambda index: SimpleNamespace(name=self.name),
+            is_current_stream_capturing=lambda: self.capturing,
+            current_stream=lambda: 0,
+            set_device=lambda index: None,
+            synchronize=lambda: None,
+        )
