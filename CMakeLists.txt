@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(wavetune VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WAVETUNE_TESTS "Build the tests, examples and benchmarks" OFF)
-option(WAVETUNE_PYTHON "Build the Python module" ${SKBUILD})
+option(WAVETUNE_PYTHON "Build the Python module" OFF)
 option(WAVETUNE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
