@@ -4,7 +4,11 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 
-.PHONY: all demo test bench bench-selection sanitize lint format setup configure install clean
+# Lets the packaging test's builds, in other folders, reuse this one's objects.
+export CCACHE_BASEDIR := $(CURDIR)
+
+.PHONY: all demo test test-cpp bench bench-selection bench-triton sanitize lint format setup \
+  configure configure-python install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -13,9 +17,13 @@ demo: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench
 	scripts/demo.sh $(BUILD)
 
-test: configure
+test: configure-python
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+test-cpp: configure
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --label-exclude python
 
 bench: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench decision_bench timer_bench
@@ -29,11 +37,16 @@ bench-selection: configure
 	$(BUILD)/venv/bin/python benchmarks/selection.py $(BUILD)
 	python3 benchmarks/render.py
 
+bench-triton: configure-python
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python
+	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/triton_bench.py $(ARGS)
+	python3 benchmarks/render.py
+
 sanitize: configure
 	cmake --build $(BUILD) -j $(JOBS) --target gpu_tests gemm_bench
 	scripts/sanitize.sh $(BUILD)
 
-lint: configure
+lint: configure-python
 	scripts/lint.sh $(BUILD)
 
 format:
@@ -44,6 +57,12 @@ setup:
 
 configure: setup
 	cmake -S . -B $(BUILD) -DWAVETUNE_TESTS=ON $(CMAKE_FLAGS) --log-level=WARNING
+
+configure-python: setup
+	@scripts/setup.sh ccache python3-dev
+	python=$$(scripts/test_python.sh $(BUILD)) && \
+	cmake -S . -B $(BUILD) -DWAVETUNE_TESTS=ON -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)" $(CMAKE_FLAGS) --log-level=WARNING
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

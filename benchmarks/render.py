@@ -220,6 +220,68 @@ def learned_decisions() -> str:
     )
 
 
+def triton_picks(folder: Path, summary: Row) -> list[object]:
+    rows = read(folder / f"{summary['family']}.csv")
+    raced = [row for row in rows if row["stock_us"]]
+    stock = ["", "", ""]
+    if raced:
+        stock = [
+            str(len(raced)),
+            f"{mean_ratio(raced, 'wavetune', 'stock')} / "
+            f"{max(ratios(raced, 'wavetune', 'stock')):.2f}",
+            f"{sum(float(row['stock_s']) for row in raced):.0f} s",
+        ]
+    return [
+        FAMILIES[summary["family"]],
+        f"{float(summary['tuning_s']):.0f} s",
+        len(rows),
+        f"{mean_ratio(rows, 'wavetune', 'oracle')} / {max(ratios(rows, 'wavetune', 'oracle')):.2f}",
+        f"{mean_ratio(rows, 'default', 'wavetune')}×",
+        *stock,
+    ]
+
+
+def triton_costs(folder: Path, summary: Row) -> list[object]:
+    rows = read(folder / f"{summary['family']}.csv")
+    return [
+        FAMILIES[summary["family"]],
+        *(f"{float(summary[f'{way}_call_us']):.1f}" for way in ("bare", "wavetune", "stock")),
+        max(int(row["first_call_us"]) for row in rows),
+        f"{int(summary['select_ns']) / 1000:.2f}",
+    ]
+
+
+def triton() -> str:
+    picks = [
+        "kernel",
+        "our tuning",
+        "shapes",
+        "slowdown, mean / worst",
+        "over our serving default",
+        "shapes that Triton tuned",
+        "our time over its picks', mean / worst",
+        "its tuning of those",
+    ]
+    costs = [
+        "host µs",
+        "no tuner",
+        "`wavetune.autotune`",
+        "`triton.autotune`, cache hit",
+        "our slowest first call",
+        "`select` alone",
+    ]
+    parts = []
+    for path in sorted(RESULTS.glob("triton/*/summary.csv")):
+        rows = sorted(read(path), key=lambda row: list(FAMILIES).index(row["family"]))
+        parts += [
+            f"**{rows[0]['gpu']}**, Triton {rows[0]['triton']}, {rows[0]['cores']} cores, "
+            f"{rows[0]['configs']} configs for each kernel.",
+            table(picks, (triton_picks(path.parent, row) for row in rows)),
+            table(costs, (triton_costs(path.parent, row) for row in rows)),
+        ]
+    return "\n\n".join(parts)
+
+
 def headlines() -> str:
     lines = []
     for gpu in gpus():
@@ -241,6 +303,7 @@ def headlines() -> str:
 FIGURES: dict[str, Callable[[], str]] = {
     "headlines": headlines,
     "gemm": gemm,
+    "triton": triton,
     "timer": timer,
     "pickers": lambda: by_family("pickers", "picker", "picker", spread, PICKERS),
     "shapes": lambda: by_family("shapes", "shapes", "shapes fitted on", geomean),

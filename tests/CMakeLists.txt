@@ -24,3 +24,26 @@ add_executable(gpu_tests ${gpu_sources})
 target_link_libraries(gpu_tests PRIVATE wavetune_test_support)
 add_dependencies(gpu_tests rms_norm wavetune_cli)
 gtest_discover_tests(gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS gpu RESOURCE_LOCK gpu)
+
+if(NOT WAVETUNE_PYTHON)
+  return()
+endif()
+
+# Each folder gets a process of its own. pytest gives 5 when it skips a whole file.
+function(wavetune_python_test name folder path)
+  add_test(NAME python.${name} COMMAND Python::Interpreter -m pytest -q tests/python/${folder}
+           WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(python.${name} PROPERTIES
+    LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ${ARGN}
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR}")
+endfunction()
+
+foreach(folder packaging compiled interpreted cluster core)
+  wavetune_python_test(${folder} ${folder} "")
+endforeach()
+wavetune_python_test(gpu gpu "" RESOURCE_LOCK gpu)
+if(EXISTS "${PROJECT_BINARY_DIR}/newest-triton")
+  foreach(folder compiled interpreted)
+    wavetune_python_test(${folder}.newest_triton ${folder} ":${PROJECT_BINARY_DIR}/newest-triton")
+  endforeach()
+endif()

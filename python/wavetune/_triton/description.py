@@ -46,6 +46,7 @@ class Description:
 
         self.axes = read_axes(self.kernel, self.family, names)
         self.space = Space(self.kernel, configs, self.family, names, prune_by)
+        self.family = self.space.family
         self.signature = Signature(self.kernel, self.axes, key, self.space.parameters)
         self.read_shape = shape_reader(self.axes)
         self.key = list(key)

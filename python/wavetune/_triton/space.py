@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import triton
 
 from wavetune import _core
 from wavetune._core import InputError
-from wavetune._family import Family, describe
+from wavetune._family import Family, describe, dimension_names
 from wavetune._triton.kernel import Arguments, Kernel, source_of
 from wavetune._triton.mapping import Source
 
 TILES = ("block_m", "block_n", "block_k", "split_k", "cluster_m", "cluster_n")
+_WORD = re.compile(r"\w+")
 
 Row = dict[str, int | str]
 
@@ -45,13 +48,22 @@ class Space:
         self.prune_by = prune_by
         self.prunes = bool(prune_by.get("early_config_prune") or prune_by.get("perf_model"))
         self._kernel = kernel
-        self._family = family
+        # Recordings ignore letter case, so a parameter ROWS cannot stand beside a dimension rows.
+        taken = {name.lower() for name in dimension_names(family)}
+        self._aliases = {name: name + "_" for name in self.parameters if name.lower() in taken}
+        self.family = replace(
+            family,
+            **{  # type: ignore[arg-type]
+                part: _WORD.sub(lambda m: self._aliases.get(m[0], m[0]), getattr(family, part))
+                for part in ("blocks", "loops", "bytes")
+            },
+        )
         self._index = {config: index for index, config in enumerate(self.configs)}
         self._columns = self._name_columns(names)
 
     def _name_columns(self, names: Mapping[str, Source]) -> dict[str, Source]:
         """Each of a table's parameters, with the config's parameter or constexpr that it holds."""
-        columns = {tile: names[tile] for tile in TILES if tile in names}
+        columns = {t: names[t] for t in TILES if t in names and self.family.kind != "custom"}
         constants = sorted(self._kernel.constexprs - self._kernel.from_heuristics)
         for tile, source in columns.items():
             if not isinstance(source, int) and source not in (*self.parameters, *constants):
@@ -61,12 +73,15 @@ class Space:
                 )
         for name in self.parameters:
             if name not in columns.values():
-                column = _core.parameter_name(self._family, name)
+                column = _core.parameter_name(self.family, self._aliases.get(name, name))
                 columns[column + "_" if column in columns else column] = name
-        if self._family.kind == "custom" or len(self.configs) == 1:
+        used = _WORD.findall(f"{self.family.blocks} {self.family.loops} {self.family.bytes}")
+        spare = set(constants) - {*self.parameters, *dimension_names(self.family)}
+        columns |= {name: name for name in used if name in spare}
+        if self.family.kind == "custom" or len(self.configs) == 1:
             return columns
-        for tile in TILES[: 2 if self._family.kind == "attention" else 3]:
-            namesakes = [c for c in constants if _core.parameter_name(self._family, c) == tile]
+        for tile in TILES[: 2 if self.family.kind == "attention" else 3]:
+            namesakes = [c for c in constants if _core.parameter_name(self.family, c) == tile]
             if tile not in columns and not namesakes:
                 raise InputError(
                     f"say which parameter is the tile {tile}, with names={{{tile!r}: ...}}; "
@@ -112,12 +127,14 @@ class Space:
         return [self._index[config] for config in left]
 
     def by_moderation(self, arguments: Arguments) -> list[int]:
-        """The order in which to try for a default: a middling tile is never far from the best."""
-        areas = [
-            int(row.get("block_m", 64)) * int(row.get("block_n", 128))
-            for row in self.rows(arguments)
-        ]
-        return sorted(range(len(areas)), key=lambda i: max(areas[i] / 8192, 8192 / areas[i]))
+        """The order in which to try for a default: middling tiles and pipelines first."""
+
+        def excess(row: Row) -> tuple[float, float]:
+            area = int(row.get("block_m", 64)) * int(row.get("block_n", 128))
+            return max(area / 8192, 8192 / area), abs(int(row.get("num_stages", 3)) - 3.4)
+
+        excesses = [excess(row) for row in self.rows(arguments)]
+        return sorted(range(len(excesses)), key=excesses.__getitem__)
 
     def label(self, config: int) -> str:
         return f"[{describe(self.settings[config])}]"

@@ -87,7 +87,7 @@ def test_faults_end_the_job_with_their_cause():
         wavetune.ray.tune(simulate, gpus=4)
 
 
-def test_a_triton_kernels_table_reaches_the_drivers_cache(monkeypatch):
+def test_a_triton_kernels_table_reaches_the_drivers_cache():
     triton = pytest.importorskip("triton")
     import fake_gpu
     import torch
@@ -99,7 +99,7 @@ def test_a_triton_kernels_table_reaches_the_drivers_cache(monkeypatch):
 
     assert list(wavetune.ray.tune(job, gpus=2, budget_s=8)) == ["fake sm_80"]
     gpu = fake_gpu.FakeGpu("sm_80", toy_kernel.stand_in)
-    monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
+    triton.runtime.driver.set_active(gpu)
     toy_kernel.launch(toy_kernel.decorate(), torch.randn(5, 64), 64)
     assert len(gpu.launches) == 1
 

@@ -13,7 +13,8 @@ def use_gpu(monkeypatch):
 
     def use(*arguments):
         gpu = FakeGpu(*arguments)
-        monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
+        # It stays, as compiled kernels unload themselves through it.
+        triton.runtime.driver.set_active(gpu)
         compiler.max_shared_mem.cache_clear()
 
         def clock_s(measurer):

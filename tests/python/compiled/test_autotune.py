@@ -260,6 +260,23 @@ def test_threads_that_arrive_together_share_one_table(gpu, cache):
     assert sum(ran["M"] == 3 and ran["N"] == ran["K"] == 64 for ran in gpu.launches[-3:]) == 3
 
 
+def test_a_custom_family_may_use_constexprs_and_names_that_differ_only_in_case(gpu):
+    kernel = decorate(
+        family=wavetune.Family.custom(
+            {"block_m": (1, 2048), "N": (64, 256, 64), "K": 64},
+            blocks="cdiv(block_m, BLOCK_M) * cdiv(N, BLOCK_N)",
+            loops="K / BLOCK_K * FACTOR",
+        ),
+        names={"block_m": "M"},
+        inputs=lambda block_m, N, K: launch(kernel, torch.randn(block_m, K), N),
+    )
+    first = kernel.tune()
+    assert kernel.tune(refine=True).reused_shapes == first.new_shapes
+    for m in (3, 2000):
+        launch(kernel, torch.randn(m, 64), 256)
+        assert kernel.best_config.kwargs["BLOCK_M"] == best_height(m, 256, 64)
+
+
 def test_one_config_needs_no_table(gpu, cache):
     assert len(launches(gpu, lambda: launch(decorate(CONFIGS[:1]), torch.randn(3, 64), 64))) == 1
     assert not cache.exists()

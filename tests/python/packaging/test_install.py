@@ -1,0 +1,80 @@
+"""Installs the package as users do, and runs the main job far from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment |= {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
+    # The same layout and flags as the main build, so that ccache has the objects.
+    environment |= {
+        "SKBUILD_BUILD_DIR": "build",
+        "SKBUILD_CMAKE_DEFINE": f"WAVETUNE_WERROR={os.environ.get('WAVETUNE_WERROR', 'OFF')}",
+        "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or "",
+    }
+
+    def run(*command):
+        done = subprocess.run(
+            [*map(str, command)], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+        return done.stdout
+
+    return run
+
+
+JOB = """
+import json, pathlib, wavetune
+selector = wavetune.Selector.load("table.json")
+folder = pathlib.Path(wavetune.__file__).parent
+typed = all((folder / name).exists() for name in ("py.typed", "_core.pyi", "kernels/_gemm.py"))
+print(json.dumps([wavetune.__version__, str(folder), typed, dict(selector.select(3, 4096, 4096))]))
+"""
+
+
+def install_and_use(run, tmp_path, source):
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+    if not str(source).endswith(".whl"):
+        run(*pip, "wheel", "--no-build-isolation", "--no-deps", source)
+        (source,) = tmp_path.glob("*.whl")
+    run(*pip, "--python", "env/bin/python", "install", "--no-index", source)
+
+    run(
+        "env/bin/wavetune",
+        "tune",
+        "gemm",
+        "--device",
+        "sim:a100",
+        "--budget",
+        "3s",
+        "-o",
+        "table.json",
+    )
+    version, folder, typed, config = json.loads(run("env/bin/python", "-c", JOB))
+    assert version in run("env/bin/wavetune", "--version")
+    assert folder.startswith(str(tmp_path / "env"))
+    assert typed
+    (tmp_path / "shapes.csv").write_text("m,n,k\n3,4096,4096\n")
+    header, row = run("env/bin/wavetune", "select", "table.json", "--shapes", "shapes.csv").split()
+    picked = dict(zip(header.split(","), row.split(","), strict=True))
+    assert {name: int(picked[name]) for name in config} == config
+
+
+def test_from_an_sdist_by_way_of_its_wheel(run, root, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", "--sdist", "--outdir", ".", root)
+    (sdist,) = tmp_path.glob("*.tar.gz")
+    install_and_use(run, tmp_path, sdist)
+
+
+def test_from_a_git_url(run, root, tmp_path):
+    if not (root / ".git").exists():
+        pytest.skip("not a git checkout")
+    install_and_use(run, tmp_path, f"git+file://{root}")
