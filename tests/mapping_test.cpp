@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "fit/sampler.hpp"
 #include "select/expression.hpp"
 #include "select/predictor.hpp"

@@ -102,8 +102,8 @@ detail::Table small_table(Family::Kind family, Model model) {
 }
 
 Finished shell(const std::string& command) {
-  const int status = std::system(
-      fmt::format("({}) >.out 2>.err", command).c_str());  // NOLINT(bugprone-command-processor)
+  const std::string line = fmt::format("({}) >.out 2>.err", command);
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, detail::read_file(".out"),
           detail::read_file(".err")};
 }
