@@ -4,7 +4,7 @@ include(GoogleTest)
 
 add_library(wavetune_test_support STATIC support/support.cpp)
 target_include_directories(wavetune_test_support PUBLIC .)
-target_link_libraries(wavetune_test_support PUBLIC wavetune_ops wavetune_sim wavetune_present wavetune_capi GTest::gmock)
+target_link_libraries(wavetune_test_support PUBLIC wavetune_ops wavetune_sim wavetune_present wavetune_model wavetune_capi GTest::gmock)
 target_compile_definitions(wavetune_test_support PUBLIC
   WAVETUNE_SOURCE="${PROJECT_SOURCE_DIR}"
   WAVETUNE_BUILD="${PROJECT_BINARY_DIR}"
@@ -35,10 +35,10 @@ function(wavetune_python_test name folder path)
            WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(python.${name} PROPERTIES
     LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ${ARGN}
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR}")
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
 endfunction()
 
-foreach(folder packaging compiled interpreted cluster core)
+foreach(folder packaging compiled interpreted cluster core models)
   wavetune_python_test(${folder} ${folder} "")
 endforeach()
 wavetune_python_test(gpu gpu "" RESOURCE_LOCK gpu)

@@ -61,6 +61,7 @@ Command configs_command();
 Command export_command();
 Command report_command();
 Command simulate_command();
+Command shapes_command();
 
 inline Option table_option() {
   return {"table", "FILE", "A table from `tune` or `fit`", Option::Count::one, true};

@@ -1,4 +1,5 @@
 #include "cli/fitting.hpp"
+#include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/driver.hpp"
 #include "ops/gemm/space.hpp"
@@ -19,12 +20,35 @@ using detail::reject;
 constexpr std::string_view kSimulated = "sim:";
 /// The paper's plan measures every config on hundreds of large shapes.
 constexpr double kBilinearBudgetS = 170;
+constexpr std::int64_t kGemmAlignment = 8;
+
+Workload model_workload(const Arguments& arguments, const Family& family) {
+  Workload workload = detail::workload_of(read_model(arguments, "--hf-config"), family);
+  if (family.kind == Family::Kind::gemm && !arguments.text("--device").starts_with(kSimulated)) {
+    const std::size_t unfit = std::erase_if(workload, [](const WeightedShape& entry) {
+      return entry.shape[1] % kGemmAlignment != 0 || entry.shape[2] % kGemmAlignment != 0;
+    });
+    if (unfit > 0) warn("left out the layers whose N or K is not a multiple of 8");
+  }
+  if (workload.empty()) {
+    reject("{} has no {} to tune", arguments.text("--hf-config"), detail::family_name(family.kind));
+  }
+  return workload;
+}
 
 TuneOptions read_options(const Arguments& arguments, const Family& family) {
   TuneOptions options;
   read_fit_options(arguments, family, options);
-  if (options.model == Model::wave)
+  if (options.model == Model::wave) {
     refuse_options(arguments, {"--intervals"}, "without --model bilinear");
+  } else {
+    refuse_options(arguments, {"--hf-config"}, "with --model bilinear");
+  }
+  if (arguments.has("--hf-config")) {
+    std::ranges::copy(model_workload(arguments, family), std::back_inserter(options.workload));
+  } else {
+    refuse_options(arguments, {"--tp", "--ep", "--set"}, "without --hf-config");
+  }
   options.budget_s = arguments.quantity(
       "--budget", options.model == Model::wave ? options.budget_s : kBilinearBudgetS,
       {{"s", 1}, {"ms", 1e-3}, {"m", 60}, {"min", 60}, {"h", 3600}});
@@ -82,16 +106,21 @@ void report_trouble(const TuneResult& result) {
 }
 
 void run(const Arguments& arguments) {
-  const Family::Kind kind = detail::family_kind(arguments.text("family"));
+  const Family::Kind kind = detail::family_kind(arguments.text("family", "gemm"));
+  if (!arguments.has("family") && !arguments.has("--hf-config")) {
+    reject("say what to tune: gemm, grouped_gemm or attention (see wavetune tune --help)");
+  }
   if (kind == Family::Kind::custom)
     reject("a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
   const Family family = detail::built_in_family(kind);
   TuneOptions options = read_options(arguments, family);
   if (arguments.has("--output"))
-    require_output(arguments.text("--output"),
-                   {arguments.text("--shapes"), arguments.text("--recording")});
+    require_output(
+        arguments.text("--output"),
+        {arguments.text("--shapes"), arguments.text("--hf-config"), arguments.text("--recording")});
   if (arguments.has("--recording"))
-    require_output(arguments.text("--recording"), {arguments.text("--shapes")});
+    require_output(arguments.text("--recording"),
+                   {arguments.text("--shapes"), arguments.text("--hf-config")});
 
   detail::Device device;
   std::optional<detail::SimMeasurer> simulator;
@@ -135,9 +164,11 @@ Command tune_command() {
   return {
       "tune",
       "Profile a built-in kernel and write its table",
-      with_fit_options({
-          {"family", "FAMILY", "gemm; on a simulated device also grouped_gemm or attention",
-           Option::Count::one, true},
+      with_model_options(with_fit_options({
+          {"family", "FAMILY",
+           "gemm (the default with --hf-config); on a simulated device also grouped_gemm or "
+           "attention"},
+          {"--hf-config", "FILE", "Centre the plan on this Hugging Face model's layers"},
           {"-o,--output", "FILE", "The table (default: where wavetune::gemm looks for it)"},
           {"--device", "NAME",
            "The GPU that must be present, such as h100; or sim:NAME for a simulated a100, h20, "
@@ -152,8 +183,9 @@ Command tune_command() {
           {"--recording", "FILE", "Also write the measurements, as .csv or .csv.gz"},
           {"--seed", "N", "Draw other shapes"},
           {"--intervals", "I", "bilinear: the grids sampled in each wave (default 3)"},
-      }),
-      {"tune gemm", "tune gemm --budget 3m --shapes my_layers.csv -o gemm.json",
+      })),
+      {"tune gemm", "tune --hf-config config.json --tp 2",
+       "tune gemm --budget 3m --shapes my_layers.csv -o gemm.json",
        "tune gemm --pin split_k=1 --max-configs 16 -o gemm.json",
        "tune attention --device sim:a100 -o attention.json"},
       run};

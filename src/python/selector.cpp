@@ -29,7 +29,7 @@ class BoundSelector {
   [[nodiscard]] const nb::tuple& configs() const { return configs_; }
 
   [[nodiscard]] Pick pick(const nb::tuple& values, const nb::dict& named) const {
-    return named.size() == 0 ? pick(values) : pick(in_order(values, named));
+    return named.empty() ? pick(values) : pick(in_order(values, named));
   }
 
   [[nodiscard]] Pick pick(const nb::tuple& values) const {

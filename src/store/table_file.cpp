@@ -1,14 +1,13 @@
 #include "store/table_file.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "select/engine.hpp"
 #include "select/fail.hpp"
 #include "select/shapes.hpp"
 #include "select/text.hpp"
-#include "store/encoding.hpp"
 #include "store/files.hpp"
+#include "store/json.hpp"
 
 namespace wavetune {
 
@@ -31,8 +30,6 @@ using Json = nlohmann::json;
 
 constexpr const char* kFormat = "wavetune-table";
 constexpr int kVersion = 1;
-constexpr std::size_t kLargestTableBytes = std::size_t{16} << 20;
-constexpr int kDeepestNesting = 32;
 
 /// The shortest decimal that reads back as the same float.
 Json short_number(float value) {
@@ -182,22 +179,6 @@ Table read_table(const Json& json) {
   return table;
 }
 
-/// The parser keeps its own stack, but copying or printing a deep value would overflow ours.
-void limit_nesting(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (in_string) continue;
-    if (c == ']' || c == '}') --depth;
-    if ((c == '[' || c == '{') && ++depth > kDeepestNesting) {
-      reject("it nests deeper than {} levels", kDeepestNesting);
-    }
-  }
-}
-
 std::string compact(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -244,13 +225,9 @@ std::string to_json(const Table& table) {
 }
 
 Table parse_table(std::string text) {
-  if (text.size() > kLargestTableBytes) reject("it is larger than 16 MiB");
-  text = to_utf8(std::move(text));
-  limit_nesting(text);
+  const Json document = parse_json(std::move(text));
   try {
-    return read_table(Json::parse(text));
-  } catch (const Json::parse_error& error) {
-    reject("it is not JSON, or is cut short (at byte {})", error.byte);
+    return read_table(document);
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     reject("{}", what.substr(what.find("] ") + 2, 200));
@@ -273,7 +250,7 @@ Selector Selector::from_json(std::string_view text) {
 }
 
 Selector Selector::load(const std::filesystem::path& path) {
-  const std::string text = detail::read_file(path, detail::kLargestTableBytes);
+  const std::string text = detail::read_file(path, detail::kLargestJsonBytes);
   try {
     return from_json(text);
   } catch (const InputError& error) {
