@@ -3,6 +3,7 @@ project(wavetune VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WAVETUNE_TESTS "Build the tests, examples and benchmarks" OFF)
 option(WAVETUNE_PYTHON "Build the Python module" OFF)
+option(WAVETUNE_FUZZ "Build the fuzzer; see scripts/fuzz.sh" OFF)
 option(WAVETUNE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -85,6 +86,12 @@ if(WAVETUNE_PYTHON)
 endif()
 if(NOT SKBUILD)
   include(cmake/Install.cmake)
+endif()
+
+if(WAVETUNE_FUZZ)
+  add_executable(fuzz tests/fuzz/fuzz.cpp)
+  target_link_libraries(fuzz PRIVATE wavetune_fit wavetune_model)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 
 if(WAVETUNE_TESTS)

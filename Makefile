@@ -3,12 +3,14 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
+MAKEFLAGS += --no-print-directory
+SECONDS ?= 600
 
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: all demo test test-cpp bench bench-selection bench-triton sanitize lint format setup \
-  configure configure-python install clean
+.PHONY: all demo test test-cpp bench bench-selection bench-triton sanitize fuzz races lint \
+  format setup configure configure-python install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -45,6 +47,15 @@ bench-triton: configure-python
 sanitize: configure
 	cmake --build $(BUILD) -j $(JOBS) --target gpu_tests gemm_bench
 	scripts/sanitize.sh $(BUILD)
+
+fuzz: setup
+	scripts/fuzz.sh $(BUILD) $(SECONDS)
+
+races: setup
+	cmake -S . -B $(BUILD)/races -DWAVETUNE_TESTS=ON -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread' \
+	  -DCMAKE_BUILD_TYPE=None --log-level=WARNING
+	cmake --build $(BUILD)/races -j $(JOBS) --target host_tests
+	setarch -R $(BUILD)/races/tests/host_tests --gtest_filter='Selector.Threads*:WaveFit.GivesTheSame*'
 
 lint: configure-python
 	scripts/lint.sh $(BUILD)

@@ -35,7 +35,7 @@ function(wavetune_python_test name folder path)
            WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(python.${name} PROPERTIES
     LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ${ARGN}
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};CXX=${CMAKE_CXX_COMPILER};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
 endfunction()
 
 foreach(folder packaging compiled interpreted cluster core models)

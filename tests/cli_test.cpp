@@ -72,7 +72,7 @@ TEST_F(Cli, FitsACustomFamily) {
 
 TEST_F(Cli, TunesOnASimulatedDeviceAndRefines) {
   const Finished first = cli("tune attention --device sim:mi308x --budget 4s --max-configs 5");
-  EXPECT_THAT(first.out, AllOf(HasSubstr("cache/tables/attention-mi308x"),
+  EXPECT_THAT(first.out, AllOf(HasSubstr("cache/tables/attention-sim-mi308x"),
                                HasSubstr("held-out slowdown, simulated")))
       << first.err;
   EXPECT_THAT(cli("tune attention --device sim:mi308x --budget 2 -o a.json").err,

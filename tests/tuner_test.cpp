@@ -9,7 +9,7 @@
 #include "sim/staircase.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
-#include "support/support.hpp"
+#include "support/toy_measurer.hpp"
 #include "tune/anchor_planner.hpp"
 #include "tune/search.hpp"
 #include "tune/shape_source.hpp"
@@ -21,68 +21,6 @@ using namespace detail;
 using Kind = Family::Kind;
 
 constexpr std::int64_t kMemory = std::int64_t{1} << 30;
-
-/// Answers from a recording's own formula, on a clock that only measuring moves.
-class ToyMeasurer final : public Measurer {
- public:
-  explicit ToyMeasurer(std::string fingerprint = "toy")
-      : subject_{toy_custom_recording().family,
-                 named_device("h100"),
-                 {"toy", std::move(fingerprint), "", "", ""},
-                 toy_custom_recording().configs} {}
-
-  [[nodiscard]] const Subject& subject() const override { return subject_; }
-  [[nodiscard]] bool fits(const Shape& shape) const override {
-    return shape[0] * shape[1] < 50'000'000;
-  }
-  [[nodiscard]] double clock_s() const override { return clock_s_; }
-
-  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                 const KeepGoing& keep_going) override {
-    std::vector<Readiness> outcomes;
-    std::size_t usable = 0;
-    for (const std::size_t config : configs) {
-      clock_s_ += compile_s;
-      outcomes.push_back({config, {0, 0, 132}, broken.contains(config) ? "wrong result" : ""});
-      usable += broken.contains(config) ? 0 : 1;
-      if (!keep_going(usable)) break;
-    }
-    return outcomes;
-  }
-
-  std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
-                              int repeats) override {
-    EXPECT_TRUE(fits(shape));
-    if (clock_s_ > dies_at_s) throw Error("the GPU fell off the bus");
-    shapes.insert(shape);
-    std::vector<double> latencies_us;
-    for (const std::size_t config : configs) {
-      EXPECT_FALSE(broken.contains(config));
-      const std::int64_t rows = subject_.configs[config].at("rows");
-      const std::int64_t step = subject_.configs[config].at("step");
-      const auto steps =
-          static_cast<double>(ceil_div(ceil_div(shape[0], rows), 132) * ceil_div(shape[1], step));
-      latencies_us.push_back(2 + steps * (0.05 + static_cast<double>(rows * step) * 1e-4));
-      clock_s_ += costs().run_s(latencies_us.back()) * repeats;
-    }
-    return latencies_us;
-  }
-
-  double compile_s = 0;
-  double dies_at_s = INFINITY;
-  std::set<std::size_t> broken;
-  std::set<Shape> shapes;
-
- private:
-  Subject subject_;
-  double clock_s_ = 0;
-};
-
-TuneOptions budget(double seconds) {
-  TuneOptions options;
-  options.budget_s = seconds;
-  return options;
-}
 
 TEST(Tuner, UsesItsBudgetAndNoMore) {
   for (const double seconds : {0.05, 0.3, 1.0}) {

@@ -1,9 +1,9 @@
 """The C++ core. Tables cross as JSON text, and dataclasses come back as their fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from wavetune._device import Device
 from wavetune._family import Family
@@ -12,6 +12,7 @@ from wavetune._tune import Measurer
 
 _Path: TypeAlias = str | PathLike[str]
 _Fields: TypeAlias = tuple[Any, ...]
+_Result = TypeVar("_Result")
 
 version: str
 
@@ -72,6 +73,12 @@ def parameter_name(family: Family, name: str, /) -> str:
 def sample_shapes(family: Family, count: int, seed: int, /) -> list[list[int]]: ...
 def footprint_bytes(kind: str, flat_shape: Sequence[int], /) -> float:
     """Of a built-in family's inputs and outputs, at two bytes an element."""
+
+def chip_name(device: Device, /) -> str:
+    """The same for GPUs that can share measurements."""
+
+def with_lock(name: str, work: Callable[[], _Result], /) -> _Result:
+    """Runs `work` while no other process that shares the cache folder does so under this name."""
 
 def cache_folder() -> Path: ...
 def write_cached(name: str, text: str, /) -> bool: ...

@@ -167,17 +167,14 @@ def tune(job: Job, *, gpus: int | None = None, **options: Any) -> dict[str, Tune
     try:
         for seed in range(gpus or present):
             crew.start(seed)
-        by_model: dict[tuple[str, int], list[_Share]] = {}
+        by_chip: dict[str, list[_Share]] = {}
         for share in crew.shares():
-            device = share.result.selector.device
-            by_model.setdefault((device.name, device.sms), []).append(share)
-        names = [name for name, _ in by_model]
-        results = {
-            name if names.count(name) == 1 else f"{name} ({sms} SMs)": _merged(
-                shares, crew.notes, time.monotonic() - start_s
-            )
-            for (name, sms), shares in sorted(by_model.items())
-        }
+            by_chip.setdefault(_core.chip_name(share.result.selector.device), []).append(share)
+        results: dict[str, TuneResult] = {}
+        for chip, shares in sorted(by_chip.items()):
+            result = _merged(shares, crew.notes, time.monotonic() - start_s)
+            name = result.selector.device.name
+            results[chip if name in results else name] = result
         crew.install(list(results.values()))
     finally:
         crew.dismiss()

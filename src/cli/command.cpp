@@ -55,6 +55,14 @@ double Arguments::quantity(const std::string& name, double fallback,
          detail::join(names, ", "), quote(text(name)));
 }
 
+std::string Arguments::summary_without(const std::string& name) const {
+  std::string summary;
+  for (const auto& [option, values] : values_) {
+    if (option != name) summary += fmt::format("{} {}\n", option, detail::join(values, "\n"));
+  }
+  return summary;
+}
+
 std::pair<std::string, std::string> split_assignment(const std::string& text,
                                                      const std::string& what) {
   const std::size_t equals = text.find('=');

@@ -40,6 +40,9 @@ class Arguments {
   [[nodiscard]] double quantity(const std::string& name, double fallback,
                                 const std::vector<std::pair<std::string, double>>& units) const;
 
+  /// All the rest, as text.
+  [[nodiscard]] std::string summary_without(const std::string& name) const;
+
  private:
   std::map<std::string, std::vector<std::string>> values_;
 };
@@ -62,6 +65,7 @@ Command export_command();
 Command report_command();
 Command simulate_command();
 Command shapes_command();
+Command check_command();
 
 inline Option table_option() {
   return {"table", "FILE", "A table from `tune` or `fit`", Option::Count::one, true};

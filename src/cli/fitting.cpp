@@ -30,6 +30,22 @@ void refuse_options(const Arguments& arguments, std::initializer_list<const char
   }
 }
 
+double read_budget_s(const Arguments& arguments, double fallback_s) {
+  return arguments.quantity("--budget", fallback_s,
+                            {{"s", 1}, {"ms", 1e-3}, {"m", 60}, {"min", 60}, {"h", 3600}});
+}
+
+Config read_pins(const Arguments& arguments) {
+  Config pins;
+  for (const std::string& pin : arguments.all("--pin")) {
+    const auto [name, value] = split_assignment(pin, "--pin");
+    if (pins.find(name) != nullptr) detail::reject("{} is pinned twice", detail::quote(name));
+    const auto number = detail::parse_integer(value);
+    pins.set(name, number ? Config::Value(*number) : Config::Value(value));
+  }
+  return pins;
+}
+
 void read_fit_options(const Arguments& arguments, const Family& family, FitOptions& options) {
   const std::string model = arguments.text("--model", "wave");
   if (model == "bilinear") {
@@ -44,13 +60,7 @@ void read_fit_options(const Arguments& arguments, const Family& family, FitOptio
       arguments.integer("--max-configs", static_cast<std::int64_t>(options.max_configs), 1, 1024);
   options.waves = static_cast<int>(arguments.integer("--waves", options.waves, 1, 1024));
   options.loop_anchors = arguments.numbers("--loop-anchors");
-  for (const std::string& pin : arguments.all("--pin")) {
-    const auto [name, value] = split_assignment(pin, "--pin");
-    if (options.pins.find(name) != nullptr)
-      detail::reject("{} is pinned twice", detail::quote(name));
-    const auto number = detail::parse_integer(value);
-    options.pins.set(name, number ? Config::Value(*number) : Config::Value(value));
-  }
+  options.pins = read_pins(arguments);
   if (arguments.has("--shapes")) {
     options.workload = detail::read_shape_file(arguments.text("--shapes"), family);
     if (options.workload.empty()) detail::reject("{} has no rows", arguments.text("--shapes"));

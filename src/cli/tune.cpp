@@ -4,20 +4,24 @@
 #include "cuda/driver.hpp"
 #include "ops/gemm/space.hpp"
 #include "ops/gemm/tunable.hpp"
+#include "select/engine.hpp"
 #include "select/fail.hpp"
 #include "select/shapes.hpp"
 #include "select/text.hpp"
 #include "sim/sim_measurer.hpp"
+#include "store/cache_lock.hpp"
+#include "store/files.hpp"
+#include "store/fingerprint.hpp"
 #include "store/table_file.hpp"
 #include "tune/tuner.hpp"
 
 namespace wavetune::cli {
 namespace {
 
+using detail::kSimulated;
 using detail::quote;
 using detail::reject;
 
-constexpr std::string_view kSimulated = "sim:";
 /// The paper's plan measures every config on hundreds of large shapes.
 constexpr double kBilinearBudgetS = 170;
 constexpr std::int64_t kGemmAlignment = 8;
@@ -49,9 +53,8 @@ TuneOptions read_options(const Arguments& arguments, const Family& family) {
   } else {
     refuse_options(arguments, {"--tp", "--ep", "--set"}, "without --hf-config");
   }
-  options.budget_s = arguments.quantity(
-      "--budget", options.model == Model::wave ? options.budget_s : kBilinearBudgetS,
-      {{"s", 1}, {"ms", 1e-3}, {"m", 60}, {"min", 60}, {"h", 3600}});
+  options.budget_s =
+      read_budget_s(arguments, options.model == Model::wave ? options.budget_s : kBilinearBudgetS);
   options.intervals = static_cast<int>(arguments.integer("--intervals", options.intervals, 1, 64));
   options.memory_limit_bytes = static_cast<std::int64_t>(
       std::min(arguments.quantity("--memory", static_cast<double>(options.memory_limit_bytes),
@@ -142,6 +145,22 @@ void run(const Arguments& arguments) {
     require_output(output, {});
   }
 
+  // Ranks that start the same command together get one table: the first one's.
+  const std::string job = detail::Fingerprint()
+                              .add(chip_name(device))
+                              .add(arguments.summary_without("--output"))
+                              .text();
+  const std::filesystem::path shared = "shared/" + job + ".json";
+  const detail::CacheLock lock(job, [told = false]() mutable {
+    if (!std::exchange(told, true)) note("waiting for another process that tunes the same");
+  });
+  if (const auto table = detail::read_cached(shared); lock.waited() && table) {
+    save_and_describe(Selector::from_json(*table), output);
+    return;
+  }
+  std::error_code absent;
+  remove(detail::cache_folder() / shared, absent);
+
   note(fmt::format("tuning {} on {} ({} SMs) for up to {:g} s", detail::family_name(kind),
                    device.name, device.sms, options.budget_s));
   const TuneResult result = [&] {
@@ -155,6 +174,7 @@ void run(const Arguments& arguments) {
                    result.reused_shapes > 0
                        ? fmt::format(", on top of {} from earlier runs", result.reused_shapes)
                        : ""));
+  detail::write_cached(shared, to_json(detail::Engine::of(result.selector).table()));
   save_and_describe(result.selector, output);
 }
 

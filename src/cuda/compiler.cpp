@@ -8,6 +8,7 @@
 #include "cuda/shared_library.hpp"
 #include "select/fail.hpp"
 #include "select/text.hpp"
+#include "store/cache_lock.hpp"
 #include "store/files.hpp"
 #include "store/fingerprint.hpp"
 
@@ -80,19 +81,27 @@ class CubinCache {
     return "cubins/" + key.text();
   }
 
-  std::optional<std::string> find(const std::string& name) {
+  /// These two take no mutex, so a forked child may call them.
+  static std::optional<std::string> saved(const std::string& name) {
     const std::size_t seal_bytes = seal("").size();
-    if (const auto entry = read_cached(name); entry && entry->size() > seal_bytes) {
-      std::string cubin = entry->substr(seal_bytes);
-      if (entry->starts_with(seal(cubin))) return cubin;
-    }
+    const auto entry = read_cached(name);
+    if (!entry || entry->size() <= seal_bytes) return std::nullopt;
+    std::string cubin = entry->substr(seal_bytes);
+    return entry->starts_with(seal(cubin)) ? std::optional(std::move(cubin)) : std::nullopt;
+  }
+  static bool save(const std::string& name, const std::string& cubin) {
+    return write_cached(name, seal(cubin) + cubin);
+  }
+
+  std::optional<std::string> find(const std::string& name) {
+    if (auto cubin = saved(name)) return cubin;
     const std::scoped_lock lock(mutex_);
     const auto kept = unsaved_.find(name);
     return kept == unsaved_.end() ? std::nullopt : std::optional(kept->second);
   }
 
   void keep(const std::string& name, const std::string& cubin) {
-    if (write_cached(name, seal(cubin) + cubin)) return;
+    if (save(name, cubin)) return;
     const std::scoped_lock lock(mutex_);
     unsaved_[name] = cubin;
   }
@@ -157,6 +166,8 @@ std::string code_fingerprint(const Program& program) {
 std::string cached_cubin(const Program& program, const std::string& architecture) {
   const std::string name = CubinCache::name_of(program, architecture);
   if (auto cubin = CubinCache::instance().find(name)) return std::move(*cubin);
+  const CacheLock lock(name);
+  if (auto cubin = CubinCache::instance().find(name)) return std::move(*cubin);
   std::string cubin = compile(program, architecture).cubin;
   CubinCache::instance().keep(name, cubin);
   return cubin;
@@ -177,9 +188,18 @@ void compile_in_parallel(std::span<const Program> programs, const std::string& a
   }
   run_in_processes(
       missing.size(), kLongestCompile,
-      [&](std::size_t job) { return compile(programs[missing[job]], architecture).cubin; },
+      [&](std::size_t job) {
+        const std::string& name = names[missing[job]];
+        const CacheLock lock(name);
+        if (CubinCache::saved(name)) return std::string();
+        // The parent gets only what the cache folder refuses.
+        const std::string cubin = compile(programs[missing[job]], architecture).cubin;
+        return CubinCache::save(name, cubin) ? std::string() : cubin;
+      },
       [&](std::size_t job, const JobResult& result) {
-        if (result.succeeded) CubinCache::instance().keep(names[missing[job]], result.bytes);
+        if (result.succeeded && !result.bytes.empty()) {
+          CubinCache::instance().keep(names[missing[job]], result.bytes);
+        }
         return finished(missing[job], result.succeeded ? "" : "does not compile: " + result.bytes);
       });
 }

@@ -4,6 +4,7 @@
 #include "python/convert.hpp"
 #include "select/table.hpp"
 #include "sim/gpu.hpp"
+#include "store/cache_lock.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 
@@ -24,6 +25,16 @@ void bind_errors(nb::module_& module) {
       PyErr_Format(kInputError, "%s", problem.what());
     }
   });
+}
+
+nb::object with_lock(const std::string& name, const nb::callable& work) {
+  const nb::gil_scoped_release release;
+  const detail::CacheLock lock(name, [] {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+  const nb::gil_scoped_acquire acquire;
+  return work();
 }
 
 void bind_families(nb::module_& module) {
@@ -65,6 +76,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_tuner(module);
   module.def("named_device",
              [](const std::string& name) { return python::to_python(detail::named_device(name)); });
+  module.def("chip_name",
+             [](nanobind::handle device) { return chip_name(python::device_from(device)); });
+  module.def("with_lock", &python::with_lock);
   module.def("cache_folder", &detail::cache_folder);
   module.def("write_cached", [](const std::string& name, const std::string& text) {
     return detail::write_cached(name, text);

@@ -41,11 +41,21 @@ Device named_device(std::string_view name) {
 std::string short_name(const Device& device) {
   std::string words = lower_case(device.name);
   std::ranges::replace_if(words, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
+  if (device.name.starts_with(kSimulated)) return words;
+  const std::vector<std::string_view> parts = split(words, '-');
+  std::string same_chip;
   for (const Device& known : known_devices()) {
-    const std::vector<std::string_view> parts = split(words, '-');
-    if (std::ranges::count(parts, known.name) > 0 && known.sms == device.sms) return known.name;
+    if (known.sms != device.sms) continue;
+    if (std::ranges::count(parts, known.name) > 0) return known.name;
+    if (known.architecture == device.architecture && known.l2_bytes == device.l2_bytes) {
+      same_chip = known.name;
+    }
   }
-  return words;
+  return same_chip.empty() ? words : same_chip;
+}
+
+std::string chip_name(const Device& device) {
+  return fmt::format("{} with {} SMs", short_name(device), device.sms);
 }
 
 int resident_blocks(const Device& device, const Resources& resources, std::int64_t warps) {

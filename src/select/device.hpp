@@ -36,8 +36,15 @@ struct Resources {
 /// A GPU by its short name, such as "h100". Throws InputError with the names that there are.
 Device named_device(std::string_view name);
 
-/// "h100" for "NVIDIA H100 80GB HBM3"; for a GPU that is not known, its name in letters and digits.
+/// How a simulated device's name starts.
+constexpr std::string_view kSimulated = "sim:";
+
+/// "h100" for "NVIDIA H100 80GB HBM3", and for an H800, which is the same chip. For a GPU that is
+/// simulated or not known, its name in letters and digits.
 std::string short_name(const Device& device);
+
+/// The same for GPUs that can share measurements.
+std::string chip_name(const Device& device);
 
 /// Blocks of `warps` warps that one SM holds at once; at least 1. `warps` may be 0 if not known.
 int resident_blocks(const Device& device, const Resources& resources, std::int64_t warps);

@@ -146,7 +146,7 @@ SimulatedGpu::SimulatedGpu(std::string_view name) : device_(named_device(name)) 
   const Rates& rates = *std::ranges::find(kRates, device_.name, &Rates::device);
   flops_per_us_ = rates.tflops * 1e6;
   bytes_per_us_ = rates.terabytes_per_s * 1e6;
-  device_.name = "sim:" + device_.name;
+  device_.name = std::string(kSimulated) + device_.name;
 }
 
 Resources SimulatedGpu::resources(Kind family, const Config& config, int warp_threads) {

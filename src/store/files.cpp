@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -18,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr unsigned kChunkBytes = 1 << 16;
+constexpr std::size_t kTrustedBytes = 48 << 20;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -51,15 +53,33 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (!file) reject("cannot read {}: {}", path.string(), last_error());
 
+  const auto refuse_size = [&] {
+    reject("{} holds more than the limit of {} MiB", path.string(), limit_bytes >> 20);
+  };
+  const bool rereadable = fs::is_regular_file(path, ignored);
+  if (rereadable && fs::file_size(path, ignored) > limit_bytes) refuse_size();
+
   std::string bytes;
-  for (int count = 1; count > 0;) {
-    const std::size_t before = bytes.size();
-    bytes.resize(before + kChunkBytes);
-    count = gzread(file.get(), bytes.data() + before, kChunkBytes);
-    bytes.resize(before + static_cast<std::size_t>(std::max(count, 0)));
-    if (bytes.size() > limit_bytes) {
-      reject("{} holds more than the limit of {} MiB", path.string(), limit_bytes >> 20);
+  // Returns the size. Past `kept_bytes` it only counts, so that a refusal takes little memory.
+  const auto read_through = [&](std::size_t kept_bytes) {
+    std::size_t size = 0;
+    std::size_t lines = 0;
+    std::string chunk(kChunkBytes, '\0');
+    for (int count = 0; (count = gzread(file.get(), chunk.data(), kChunkBytes)) > 0;) {
+      size += count;
+      lines += std::count(chunk.begin(), chunk.begin() + count, '\n');
+      if (size > limit_bytes) refuse_size();
+      if (lines > kMostLines) reject("{} has more than {} lines", path.string(), kMostLines);
+      if (size <= kept_bytes) bytes.append(chunk, 0, count);
     }
+    return size;
+  };
+  if (const std::size_t size = read_through(rereadable ? kTrustedBytes : limit_bytes);
+      size > bytes.size()) {
+    gzrewind(file.get());
+    bytes.clear();
+    bytes.reserve(size);
+    read_through(limit_bytes);
   }
   int status = Z_OK;
   gzerror(file.get(), &status);
@@ -121,6 +141,13 @@ std::optional<std::string> read_cached(const fs::path& name) {
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+bool append_cached(const fs::path& name, std::string_view bytes) {
+  const int descriptor = open((cache_folder() / name).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const bool whole = write(descriptor, bytes.data(), bytes.size()) == std::ssize(bytes);
+  return close(descriptor) == 0 && whole;
 }
 
 bool write_cached(const fs::path& name, std::string_view bytes) {

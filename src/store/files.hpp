@@ -8,10 +8,11 @@
 
 namespace wavetune::detail {
 
-constexpr std::size_t kLargestFileBytes = std::size_t{1} << 30;
+constexpr std::size_t kLargestFileBytes = std::size_t{256} << 20;
+constexpr std::size_t kMostLines = 5'000'000;
 
 /// The file's bytes, gunzipped if they are gzip. Throws InputError if it cannot be read, is cut
-/// short, or holds more than `limit_bytes`.
+/// short, or holds more than `limit_bytes` or kMostLines.
 std::string read_file(const std::filesystem::path& path,
                       std::size_t limit_bytes = kLargestFileBytes);
 
@@ -27,5 +28,7 @@ std::filesystem::path cache_folder();
 /// The cache is an optimisation: these treat every failure as a miss. `name` is relative to it.
 std::optional<std::string> read_cached(const std::filesystem::path& name);
 bool write_cached(const std::filesystem::path& name, std::string_view bytes);
+/// To a file that exists, in one piece, so that two processes' additions do not mix.
+bool append_cached(const std::filesystem::path& name, std::string_view bytes);
 
 }  // namespace wavetune::detail

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <span>
 
 #include "store/recording.hpp"
 #include "tune/measurer.hpp"
 
 namespace wavetune::detail {
+
+/// Under the cache folder.
+std::filesystem::path journal_name(const Subject& subject);
 
 /// The file is a recording that grows by a shape at a time, so a run that is killed loses only the
 /// shape that it was on. Without a usable cache folder, or a fingerprint that says which kernel it
@@ -26,11 +28,13 @@ class Journal {
   [[nodiscard]] bool has_shape(const Shape& shape) const { return builder_.has_shape(shape); }
   [[nodiscard]] std::size_t shape_count() const { return builder_.shape_count(); }
 
+  /// Whether some shapes could not be written to the file.
+  [[nodiscard]] bool lost_some() const { return lost_; }
+
   /// With these of the subject's configs, in this order.
   [[nodiscard]] Recording recording(std::span<const std::size_t> configs) const;
 
  private:
-  void start_over();
   void load();
 
   const Subject& subject_;
@@ -39,7 +43,8 @@ class Journal {
   std::vector<Resources> resources_;
   /// What the file must hold before rows are appended; empty once it does.
   std::string opening_;
-  std::ofstream file_;
+  bool kept_;
+  bool lost_ = false;
 };
 
 }  // namespace wavetune::detail

@@ -36,4 +36,17 @@ SearchResult search(Measurer& measurer, const Shape& shape, std::span<const std:
   return result;
 }
 
+Outcome duel(Measurer& measurer, const Shape& shape, std::size_t picked,
+             std::span<const std::size_t> configs, const SearchResult& found) {
+  const double picked_us = found.latencies_us[std::ranges::find(configs, picked) - configs.begin()];
+  if (picked_us == kSkipped) return {};
+  std::vector<double> times_us{picked_us, picked_us};
+  if (found.best != picked) {
+    times_us = measurer.measure(shape, std::array{picked, found.best},
+                                repeats_for(std::ranges::min(found.latencies_us)));
+  }
+  return {0, Timing{0, static_cast<float>(times_us[0])},
+          Timing{0, static_cast<float>(std::min(times_us[0], times_us[1]))}};
+}
+
 }  // namespace wavetune::detail

@@ -54,6 +54,10 @@ class Run {
     Table table = fit_table(recording, subject_.device, options_);
     table.provenance = subject_.provenance;
     score(table, campaign);
+    if (journal_.lost_some()) {
+      warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",
+                                      cache_folder().string()));
+    }
     if (!options_.recording.empty()) write_file(options_.recording, to_csv(recording));
     return {Engine::selector(std::move(table)),
             std::move(dropped_),
@@ -193,28 +197,15 @@ class Run {
       }
       if (measurer_.clock_s() + 1.5 * cost_s > end_s) continue;
 
-      outcomes.push_back(duel(*shape, picked, runners));
+      const SearchResult found = search(measurer_, *shape, runners);
+      journal_.add(*shape, runners, found.latencies_us);
+      outcomes.push_back(duel(measurer_, *shape, picked, runners, found));
       report("scoring", end_s - measurer_.clock_s());
     }
     if (const Score score = summarise(outcomes); score.shapes > 0) {
       table.held_out = score;
       table.held_out_method = "new shapes, against a search of the configs";
     }
-  }
-
-  Outcome duel(const Shape& shape, std::size_t picked, std::span<const std::size_t> runners) {
-    const SearchResult found = search(measurer_, shape, runners);
-    journal_.add(shape, runners, found.latencies_us);
-    const double picked_us =
-        found.latencies_us[std::ranges::find(runners, picked) - runners.begin()];
-    if (picked_us == kSkipped) return {};
-    std::vector<double> times_us{picked_us, picked_us};
-    if (found.best != picked) {
-      times_us = measurer_.measure(shape, std::array{picked, found.best},
-                                   repeats_for(std::ranges::min(found.latencies_us)));
-    }
-    return {0, Timing{0, static_cast<float>(times_us[0])},
-            Timing{0, static_cast<float>(std::min(times_us[0], times_us[1]))}};
   }
 
   Measurer& measurer_;

@@ -99,12 +99,11 @@ class Variant:
 
     def _cache_name(self, key: Key) -> str:
         options = self._options({})
-        device = self.runtime.device
         fitting = (options.model, options.max_configs, options.pins, options.workload)
-        digest = _digest(self._fingerprint(key), device.name, device.sms, fitting)
+        digest = _digest(self._fingerprint(key), _core.chip_name(self.runtime.device), fitting)
         return f"triton/{self._description.kernel.name[:100]}-{digest}.json"
 
-    def _cached(self, key: Key) -> Selector | None:
+    def _cached(self, key: Key, quiet: bool = False) -> Selector | None:
         path = _core.cache_folder() / self._cache_name(key)
         if not self._manner.keep_tables or not path.is_file():
             return None
@@ -114,7 +113,8 @@ class Variant:
                 if config not in self._rows:
                     raise InputError(f"{path} has [{describe(config)}], which the kernel lacks")
         except InputError as error:
-            warnings.warn(f"ignoring a cached table: {error}", TuningWarning, stacklevel=2)
+            if not quiet:
+                warnings.warn(f"ignoring a cached table: {error}", TuningWarning, stacklevel=2)
             return None
         return selector
 
@@ -137,6 +137,20 @@ class Variant:
         self._maker.forbidden = {}
 
     def tune(self, changes: Mapping[str, Any]) -> TuneResult:
+        """Of the processes that need the same first table, one makes it and the others load it."""
+        if self.selector is not None or changes.get("fresh") or not self._manner.keep_tables:
+            return self._tune(changes)
+
+        def load_or_tune() -> TuneResult:
+            selector = self._cached(self._key, quiet=True)
+            if selector is None:
+                return self._tune(changes)
+            self._adopt(selector)
+            return TuneResult(selector)
+
+        return _core.with_lock(self._cache_name(self._key), load_or_tune)
+
+    def _tune(self, changes: Mapping[str, Any]) -> TuneResult:
         """Measures, unless `inputs` turns out to make arguments for which there is a table."""
         start_s = time.monotonic()
         options = self._options(changes)

@@ -260,6 +260,28 @@ def test_threads_that_arrive_together_share_one_table(gpu, cache):
     assert sum(ran["M"] == 3 and ran["N"] == ran["K"] == 64 for ran in gpu.launches[-3:]) == 3
 
 
+def test_ranks_that_start_together_measure_once(gpu):
+    results = []
+    ranks = [
+        threading.Thread(target=lambda kernel=kernel: results.append(kernel.tune()))
+        for kernel in [decorate() for _ in range(8)]
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+    assert sorted(result.new_shapes > 0 for result in results) == [False] * 7 + [True]
+    assert len({result.selector.to_json() for result in results}) == 1
+
+
+def test_a_cache_folder_that_cannot_be_written_is_told_and_costs_only_the_saving(gpu, cache):
+    cache.write_text("a file in the way")
+    kernel = decorate()
+    with pytest.warns(wavetune.TuningWarning, match="table could not be saved"):
+        kernel.tune()
+    assert len(launches(gpu, lambda: launch(kernel, torch.randn(3, 64), 64))) == 1
+
+
 def test_a_custom_family_may_use_constexprs_and_names_that_differ_only_in_case(gpu):
     kernel = decorate(
         family=wavetune.Family.custom(

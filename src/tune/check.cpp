@@ -1,0 +1,114 @@
+#include "tune/check.hpp"
+
+#include <algorithm>
+
+#include "fit/fit.hpp"
+#include "fit/sampler.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "select/text.hpp"
+#include "tune/search.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+constexpr std::size_t kMostShapes = 60;
+constexpr std::size_t kFewestShapes = 10;
+constexpr std::size_t kMostDraws = 2000;
+/// A score on so few shapes moves by about this much from one draw to the next.
+constexpr double kSlack = 0.03;
+
+std::vector<std::string> changes_between(const Table& table, const Subject& here) {
+  std::vector<std::string> changes;
+  const auto compare = [&](const char* what, const std::string& then, const std::string& now) {
+    if (!then.empty() && then != now) {
+      changes.push_back(fmt::format("{} was {}, and is {}", what, quote(then), quote(now)));
+    }
+  };
+  if (chip_name(table.device) != chip_name(here.device)) {
+    const auto label = [](const Device& d) { return fmt::format("{}, {} SMs", d.name, d.sms); };
+    compare("the GPU", label(table.device), label(here.device));
+  }
+  compare("the compiler", table.provenance.compiler, here.provenance.compiler);
+  compare("the kernel's fingerprint", table.provenance.kernel_fingerprint,
+          here.provenance.kernel_fingerprint);
+  return changes;
+}
+
+}  // namespace
+
+Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& options) {
+  const Subject& subject = measurer.subject();
+  const auto here = match_configs(table.configs, subject.configs);
+  if (table.family.kind != subject.family.kind ||
+      std::ranges::none_of(here, [](const auto& index) { return index.has_value(); })) {
+    reject("the table is not for {}: it has none of its configs", subject.provenance.kernel);
+  }
+  Checkup checkup{changes_between(table, subject)};
+  const auto report = [&](std::string_view stage) {
+    const double left_s = std::max(options.budget_s - measurer.clock_s(), 0.0);
+    if (options.progress) options.progress({stage, 1 - left_s / options.budget_s, left_s});
+    return left_s / options.budget_s;
+  };
+
+  // The table's own configs come first, and are all prepared whatever the time.
+  std::vector<std::size_t> order = pinned_configs(subject.configs, options.pins);
+  Random(1).shuffle(order);
+  const auto others = std::ranges::stable_partition(
+      order, [&](std::size_t config) { return std::ranges::count(here, config) > 0; });
+  std::vector<Readiness> outcomes =
+      measurer.prepare({order.begin(), others.begin()}, [&](std::size_t) {
+        report("compiling");
+        return true;
+      });
+  std::ranges::copy(measurer.prepare({others.begin(), others.end()},
+                                     [&](std::size_t) { return report("compiling") > 0.5; }),
+                    std::back_inserter(outcomes));
+  std::vector<std::size_t> ready;
+  for (const Readiness& outcome : outcomes) {
+    if (outcome.failure.empty()) ready.push_back(outcome.config);
+  }
+  for (std::size_t i = 0; i < here.size(); ++i) {
+    const auto outcome = std::ranges::find(outcomes, here[i], &Readiness::config);
+    if (outcome == outcomes.end()) {
+      checkup.broken.push_back({table.configs[i], "it is not among the configs"});
+    } else if (!outcome->failure.empty()) {
+      checkup.broken.push_back({table.configs[i], outcome->failure});
+    }
+  }
+  if (!checkup.broken.empty()) {
+    checkup.verdict = fmt::format("{} of its configs cannot be used", checkup.broken.size());
+    return checkup;
+  }
+
+  const Engine engine(table);
+  // No tuning run draws from this seed.
+  ShapeSampler sampler(table.family, ~options.seed);
+  std::vector<Outcome> duels;
+  std::vector<double> drifts;
+  for (std::size_t draw = 0; draw < kMostDraws && duels.size() < kMostShapes; ++draw) {
+    if (report("measuring") == 0 && duels.size() >= kFewestShapes) break;
+    const Shape shape = sampler.anywhere();
+    if (!measurer.fits(shape)) continue;
+    const Pick pick = engine.pick(shape);
+    const std::size_t picked = here[pick.config].value();
+    duels.push_back(duel(measurer, shape, picked, ready, search(measurer, shape, ready)));
+    if (duels.back().scored())
+      drifts.push_back(duels.back().picked->latency_us / pick.predicted_us);
+  }
+  checkup.score = summarise(duels);
+  if (!drifts.empty()) checkup.drift = median(drifts);
+
+  const double expected = table.held_out ? table.held_out->geomean : 1;
+  if (checkup.score.failed > 0) {
+    checkup.verdict = fmt::format("its picks failed on {} shapes", checkup.score.failed);
+  } else if (checkup.score.shapes == 0) {
+    fail("no shape in the table's range could be measured");
+  } else if (checkup.score.geomean > expected + kSlack) {
+    checkup.verdict = fmt::format("its picks lose {:.1f}%, where they lost {:.1f}%",
+                                  100 * (checkup.score.geomean - 1), 100 * (expected - 1));
+  }
+  return checkup;
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,97 @@
+// libFuzzer's entry for each parser. $PARSER says which. Anything but InputError is a finding.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "fit/sampler.hpp"
+#include "model/model_shapes.hpp"
+#include "select/engine.hpp"
+#include "select/fail.hpp"
+#include "store/recording_file.hpp"
+#include "store/shape_file.hpp"
+#include "store/table_file.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+constexpr std::array kKinds{Family::Kind::gemm, Family::Kind::grouped_gemm,
+                            Family::Kind::attention};
+
+/// Runs `work` for each built-in family that accepts the input.
+template <typename Work>
+void for_each_family(const Work& work) {
+  for (const Family::Kind kind : kKinds) {
+    try {
+      work(built_in_family(kind));
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+}
+
+void recording(const std::string& text) {
+  for_each_family([&](const Family& family) {
+    RecordingBuilder builder(family);
+    parse_recording(text, "input", builder);
+    if (builder.shape_count() > 0) to_csv(builder.build());
+  });
+}
+
+/// Through a file, so that gzip is covered too.
+void shape_file(const std::string& text) {
+  static const int kFile = memfd_create("input", 0);
+  if (ftruncate(kFile, 0) != 0 || pwrite(kFile, text.data(), text.size(), 0) < 0) std::abort();
+  for_each_family([](const Family& family) {
+    read_shape_file(fmt::format("/proc/self/fd/{}", kFile), family);
+  });
+}
+
+void table(const std::string& text) {
+  const Engine engine(parse_table(text));
+  const Engine copy(parse_table(to_json(engine.table())));
+  ShapeSampler sampler(engine.table().family, 1);
+  for (int i = 0; i < 4; ++i) {
+    const Shape shape = sampler.anywhere();
+    const int config = engine.pick(shape).config;
+    if (config < 0 || config >= std::ssize(engine.table().configs) ||
+        config != copy.pick(shape).config) {
+      std::abort();
+    }
+  }
+}
+
+void expression(const std::string& text) {
+  const Family family = Family::custom({{"a", 0, INT64_MAX}, {"b", 0, INT64_MAX}}, text, "1");
+  const Tiling tiling(family, {{"c", 7}, {"d", INT64_MIN}});
+  extent_of(family, tiling, Shape{3, 0});
+  extent_of(family, tiling, Shape{INT64_MAX, 1 << 30});
+}
+
+void model_config(const std::string& text) {
+  const ModelShapes shapes = model_shapes(Fields(text, {}), {1 + std::ssize(text) % 2, 1});
+  for_each_family([&](const Family& family) { workload_of(shapes, family); });
+}
+
+}  // namespace
+}  // namespace wavetune::detail
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace wavetune::detail;
+  static const auto kParse = std::map<std::string, void (*)(const std::string&)>{
+      {"recording", recording},
+      {"shape_file", shape_file},
+      {"table", table},
+      {"expression", expression},
+      {"model_config",
+       model_config}}.at(std::getenv("PARSER"));
+  try {
+    kParse(std::string(data, data + size));
+  } catch (const wavetune::InputError&) {
+    return 0;
+  }
+  return 0;
+}
