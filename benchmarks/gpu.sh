@@ -10,9 +10,9 @@ fi
 work=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$work"' EXIT
 # Outside $work, so that a late failure leaves the results before it.
-out=$build/gpu-results
-rm -rf "$out"
-mkdir "$out"
+results=$build/gpu-results
+rm -rf "$results"
+mkdir "$results"
 
 # tune NAME OPTION...: one run from an empty cache, with its wall time and the GPU's peak memory.
 tune() {
@@ -21,36 +21,36 @@ tune() {
   nvidia-smi --id="${CUDA_VISIBLE_DEVICES:-0}" --query-gpu=memory.used --format=csv,noheader,nounits \
     --loop-ms=500 >"$work/memory" &
   start=$(date +%s%3N)
-  WAVETUNE_CACHE_DIR=$work/$name "$build/wavetune" tune gemm -o "$out/$name.json" \
+  WAVETUNE_CACHE_DIR=$work/$name "$build/wavetune" tune gemm -o "$results/$name.json" \
     --recording "$work/$name.csv" "$@"
-  echo "$name,$(($(date +%s%3N) - start)),$(sort -n "$work/memory" | tail -n 1)" >>"$out/tuning.csv"
+  echo "$name,$(($(date +%s%3N) - start)),$(sort -n "$work/memory" | tail -n 1)" >>"$results/tuning.csv"
   kill $!
 }
 
-echo "table,wall_ms,peak_gpu_mib" >"$out/tuning.csv"
+echo "table,wall_ms,peak_gpu_mib" >"$results/tuning.csv"
 tune gemm
-tables=("$out/gemm.json=$out/gemm.csv")
+tables=("$results/gemm.json=$results/gemm.csv")
 if [[ ${PAPER:-0} == 1 ]]; then
   tune gemm-bilinear --model bilinear --budget 60s
-  mv "$out/gemm-bilinear.json" "$work"
-  tables+=("$work/gemm-bilinear.json=$out/gemm-bilinear.csv")
+  mv "$results/gemm-bilinear.json" "$work"
+  tables+=("$work/gemm-bilinear.json=$results/gemm-bilinear.csv")
 fi
 cat "$work"/*.csv >"$work/measured"
 
 export WAVETUNE_CACHE_DIR=$work/gemm
 "$build/benchmarks/gemm_bench" score "$work/measured" "${tables[@]}"
-"$build/benchmarks/timer_bench" >"$out/timer.csv"
+"$build/benchmarks/timer_bench" >"$results/timer.csv"
 for family in gemm grouped_gemm attention; do
   "$build/wavetune" fit "data/h100/$family.scatter.csv.gz" --family $family --device h100 \
     -o "$work/triton_$family.json" >/dev/null 2>&1
 done
-"$build/benchmarks/decision_bench" "$out/gemm.json" "$work"/triton_*.json >"$out/decisions.csv"
+"$build/benchmarks/decision_bench" "$results/gemm.json" "$work"/triton_*.json >"$results/decisions.csv"
 {
   echo "gpu,driver,cpu,cores,date"
   echo "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | head -n 1 | sed 's/, /,/'),$(
     sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(date +%F)"
-} >"$out/machine.csv"
+} >"$results/machine.csv"
 
 rm -rf "benchmarks/results/$gpu"
 mkdir -p benchmarks/results
-cp -r "$out" "benchmarks/results/$gpu"
+cp -r "$results" "benchmarks/results/$gpu"

@@ -98,6 +98,18 @@ class Profile:
         usable = sum(sizes.values()) <= self._limit
         return arguments if usable and self._description.key_of(arguments) == self.key else None
 
+    def specialisations(self) -> Iterator[Arguments]:
+        """Between them these need every binary of a config."""
+        axes = self._description.axes
+        bound = {a.name: self.example[a.name] for a in axes if a.role is not Role.FREE}
+        for shape in self.region.specialisations():
+            # A caller may derive a constexpr from a size, and then only sizes like the call's do.
+            for candidate in (shape, self.region.moved(shape, bound), self.example):
+                arguments = self._maker(candidate)
+                if self._description.key_of(arguments) == self.key:
+                    yield arguments
+                    break
+
     def check_shapes(self) -> list[Shape]:
         """A tiny shape, two larger ones, and more if pruning would leave a config out."""
         samples = self.region.samples(_SAMPLES)

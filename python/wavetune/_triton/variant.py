@@ -94,6 +94,8 @@ class Variant:
             [source_of(axis.source) for axis in description.axes],
             description.family,
             source_of(self._manner.do_bench),
+            source_of(description.reference),
+            description.outputs,
             self.runtime.toolchain(),
         )
 
@@ -254,8 +256,7 @@ class Variant:
         specialised = [name for name in passed if name not in kernel.unspecialised]
         runs: dict[tuple[Any, ...], Run] = {}
         with self.runtime.own_randomness():
-            for shape in self._profile(self._options({})).region.specialisations():
-                arguments = self._maker(shape)
+            for arguments in self._profile(self._options({})).specialisations():
                 kinds = tuple(_core.kind_of(arguments[name]) for name in specialised)
                 for config in self._indices or [self.pick(arguments)]:
                     run = Run(kernel.outermost, self._space.configs[config], arguments)

@@ -139,6 +139,20 @@ def test_nothing_is_compiled_after_warmup(gpu):
     assert gpu.loads == loads
 
 
+def test_a_constexpr_that_the_caller_derives_from_a_size_narrows_the_shapes(gpu):
+    def wrapper(m, n, k):
+        launch(kernel, torch.randn(m, k), n, FACTOR=triton.next_power_of_2(k))
+
+    kernel = decorate(inputs=wrapper)
+    profiled = launches(gpu, lambda: wrapper(50, 64, 256))
+    assert {ran["K"] for ran in profiled} == {192, 256}
+    kernel.warmup()
+    loads = gpu.loads
+    for m in (1, 16, 2001):
+        assert len(launches(gpu, lambda m=m: wrapper(m, 128, 192))) == 1
+    assert gpu.loads == loads
+
+
 def test_warmup_also_takes_a_call(gpu):
     kernel = decorate()
     kernel.warmup(torch.float32, torch.float32, 5, 64, 64, 64, 1, FACTOR=3, grid=(1,))
