@@ -2,19 +2,14 @@
 
 import os
 import sys
+from importlib.metadata import version
 
-import pytest
 from packaging.version import Version
 
 if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
     raise RuntimeError("run each folder of tests/python in a process of its own")
 os.environ["TRITON_INTERPRET"] = "1"
 
-
-@pytest.fixture(autouse=True)
-def working_interpreter():
-    import numpy as np
-    import triton
-
-    if Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"):
-        pytest.skip("this Triton's interpreter needs numpy<2.4")
+# Triton 3.6's interpreter fails on numpy 2.4. With nothing collected, CTest reports a skip.
+if Version(version("triton")) < Version("3.7") and Version(version("numpy")) >= Version("2.4"):
+    collect_ignore_glob = ["*.py"]
