@@ -197,6 +197,9 @@ TEST(TableFile, RefusesEditsThatBreakIt) {
   EXPECT_THAT(edited("\"curves\"", "\"swerves\""), rejects("'curves' not found"));
   EXPECT_THAT(edited("\"block_k\":64", "\"block_k\":0"), rejects("block_k must be from 1"));
   EXPECT_THAT(edited("\"block_k\":64", "\"block_k\":6.4"), rejects("not a 64-bit integer"));
+  EXPECT_THAT(edited("\"warp_threads\":32", "\"warp_threads\":1e108"), rejects("not a 64-bit"));
+  EXPECT_THAT(edited("\"warp_threads\":32", "\"warp_threads\":4294967328"),
+              rejects("must be from 0"));
   EXPECT_THAT(edited("\"coefficients\":[", "\"coefficients\":[1,"), rejects("a curve must have"));
   EXPECT_THAT([] { Selector::from_json(std::string(100000, '[')); }, rejects("nests deeper"));
 

@@ -46,6 +46,15 @@ std::int64_t exact_integer(const Json& value) {
   return value.get<std::int64_t>();
 }
 
+/// For objects that the library reads by itself, just as silently.
+void require_counts(const Json& object, std::initializer_list<const char*> keys,
+                    std::int64_t most = INT64_MAX) {
+  for (const char* key : keys) {
+    const std::int64_t value = exact_integer(object.at(key));
+    if (value < 0 || value > most) reject("{} must be from 0 to {}, not {}", key, most, value);
+  }
+}
+
 const Json& array_of(const Json& value, std::size_t size, const char* what) {
   if (!value.is_array() || value.size() != size) reject("{} must have {} numbers", what, size);
   return value;  // NOLINT(bugprone-return-const-ref-from-parameter): always part of a document.
@@ -156,12 +165,19 @@ Table read_table(const Json& json) {
   }
   Table table;
   table.family.kind = family_kind(json.at("family").get<std::string>());
+  for (const Json& range : json.at("profiled_range"))
+    require_counts(range, {"min", "max", "multiple"});
   json.at("profiled_range").get_to(table.family.dimensions);
   if (table.family.kind == Family::Kind::custom) {
     json.at("mapping").at("blocks").get_to(table.family.blocks);
     json.at("mapping").at("loops").get_to(table.family.loops);
     json.at("mapping").at("bytes").get_to(table.family.bytes);
   }
+  require_counts(json.at("device"), {"l2_bytes"});
+  require_counts(json.at("device"),
+                 {"sms", "warp_threads", "threads_per_sm", "blocks_per_sm", "registers_per_sm",
+                  "shared_bytes_per_sm", "shared_bytes_per_block"},
+                 INT32_MAX);
   json.at("device").get_to(table.device);
   json.at("provenance").get_to(table.provenance);
   table.configs = read_configs(json);
@@ -173,6 +189,7 @@ Table read_table(const Json& json) {
   if (kind == "bilinear") table.model = read_bilinear(model);
 
   if (const Json& held_out = json.at("held_out"); !held_out.is_null()) {
+    require_counts(held_out, {"shapes", "unmeasured", "failed"});
     table.held_out = held_out.get<Score>();
     held_out.at("method").get_to(table.held_out_method);
   }
