@@ -154,7 +154,7 @@ void run(const Arguments& arguments) {
   const detail::CacheLock lock(job, [told = false]() mutable {
     if (!std::exchange(told, true)) note("waiting for another process that tunes the same");
   });
-  if (const auto table = detail::read_cached(shared); lock.waited() && table) {
+  if (const auto table = lock.waited() ? detail::read_cached(shared) : std::nullopt) {
     save_and_describe(Selector::from_json(*table), output);
     return;
   }

@@ -8,7 +8,8 @@ namespace {
 
 constexpr int kDeepestNesting = 32;
 
-/// Also bounds the nesting, before the parser spends memory on it.
+/// Also bounds the nesting: the parser keeps its own stack, but copying or printing a deep value
+/// would overflow ours.
 std::string without_non_finite(std::string_view text) {
   std::string result;
   std::size_t copied = 0;

@@ -7,6 +7,7 @@
 #include "wavetune/error.hpp"
 
 namespace wavetune::detail {
+namespace {
 
 std::filesystem::path journal_name(const Subject& subject) {
   const Provenance& provenance = subject.provenance;
@@ -17,6 +18,8 @@ std::filesystem::path journal_name(const Subject& subject) {
   key.add(recording_header(subject.family, subject.configs.front()));
   return fmt::format("journals/{}-{}.csv", family_name(subject.family.kind), key.text());
 }
+
+}  // namespace
 
 Journal::Journal(const Subject& subject, bool fresh)
     : subject_(subject),

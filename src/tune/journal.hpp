@@ -9,9 +9,6 @@
 
 namespace wavetune::detail {
 
-/// Under the cache folder.
-std::filesystem::path journal_name(const Subject& subject);
-
 /// The file is a recording that grows by a shape at a time, so a run that is killed loses only the
 /// shape that it was on. Without a usable cache folder, or a fingerprint that says which kernel it
 /// is of, the journal lives in memory alone.

@@ -45,7 +45,7 @@ class Autotuner(triton.runtime.Autotuner):
             kernel.arguments,
             description.space.configs,
             description.key,
-            prune_configs_by=description.prune_by,
+            prune_configs_by=description.space.prune_by,
             **stock,
         )
         self._description = description

@@ -50,7 +50,6 @@ class Description:
         self.signature = Signature(self.kernel, self.axes, key, self.space.parameters)
         self.read_shape = shape_reader(self.axes)
         self.key = list(key)
-        self.prune_by = prune_by
         self.inputs = inputs
         self.reference = reference
         self.outputs = outputs
