@@ -19,10 +19,23 @@ target_link_libraries(host_tests PRIVATE wavetune_test_support)
 add_dependencies(host_tests wavetune wavetune_cli)
 gtest_discover_tests(host_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 
+add_executable(faulty_kernel faults/faulty_kernel.cpp)
+target_link_libraries(faulty_kernel PRIVATE wavetune_cuda)
+add_library(fake_driver SHARED faults/fake_driver.cpp)
+target_link_libraries(fake_driver PRIVATE wavetune_settings)
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake_driver)
+foreach(target faulty_kernel fake_driver)
+  target_include_directories(${target} PRIVATE .)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+# Under CUPTI's name it lacks every symbol, so the real CUPTI never meets the fake driver.
+add_custom_command(TARGET fake_driver POST_BUILD
+  COMMAND "${CMAKE_COMMAND}" -E create_symlink libcuda.so.1 fake_driver/libcupti.so.13)
+
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 add_executable(gpu_tests ${gpu_sources})
 target_link_libraries(gpu_tests PRIVATE wavetune_test_support)
-add_dependencies(gpu_tests rms_norm wavetune_cli)
+add_dependencies(gpu_tests rms_norm wavetune_cli faulty_kernel fake_driver)
 gtest_discover_tests(gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS gpu RESOURCE_LOCK gpu)
 
 if(NOT WAVETUNE_PYTHON)

@@ -38,6 +38,11 @@ struct TuneOptions : FitOptions {
   std::filesystem::path recording;
   std::uint64_t seed = 0;
   std::function<void(const Progress&)> progress;
+
+  /// A config is dropped if one launch, or its compile, takes longer. The wait is not charged to
+  /// the budget.
+  double kernel_timeout_s = 10;
+  double compile_timeout_s = 120;
 };
 
 struct DroppedConfig {
@@ -47,7 +52,7 @@ struct DroppedConfig {
 
 struct TuneResult {
   Selector selector;
-  /// Those that do not fit the GPU, do not compile or give a wrong result.
+  /// Those that do not fit the GPU, do not compile, give a wrong result, fault or hang.
   std::vector<DroppedConfig> dropped;
   /// What the caller should know, such as that the budget ran out before all configs were compiled.
   std::vector<std::string> warnings;
@@ -59,6 +64,11 @@ struct TuneResult {
 
 /// Profiles the kernel on the current GPU and fits a table. Throws InputError for a bad description
 /// or option, and Error if there is no GPU, no NVRTC or no config that works.
+///
+/// Call it before the process starts CUDA, if you can. The kernel's functions then run in a forked
+/// worker, and a config that faults or hangs costs only itself. Otherwise they run in this process,
+/// where a fault throws Error and a hang is reported on standard error; either names the config,
+/// which the next run leaves out.
 TuneResult tune(const CudaKernel& kernel, const TuneOptions& options = {});
 
 }  // namespace wavetune

@@ -77,10 +77,14 @@ extern "C" __global__ void wavetune_compare(const void* got, int type, const dou
 }
 
 /// Separates one timed call from the next, and idles for as long as the last one ran beyond
-/// `grace_ns`. `*last_ns` is when the marker before this one ended.
-extern "C" __global__ void wavetune_marker(unsigned long long* last_ns,
-                                           unsigned long long grace_ns) {
+/// `grace_ns`. `*last_ns` is when the marker before this one ended. `*reached` is in the host's
+/// memory, which can still be read after a fault.
+extern "C" __global__ void wavetune_marker(unsigned long long* last_ns, unsigned long long grace_ns,
+                                           volatile unsigned long long* reached,
+                                           unsigned long long serial) {
   const unsigned long long start_ns = now_ns();
+  *reached = serial;
+  __threadfence_system();
   const unsigned long long busy_ns = start_ns - *last_ns;
   if (busy_ns > grace_ns) idle_until(start_ns + busy_ns - grace_ns);
   *last_ns = now_ns();

@@ -31,7 +31,11 @@ void refuse_options(const Arguments& arguments, std::initializer_list<const char
 }
 
 double read_budget_s(const Arguments& arguments, double fallback_s) {
-  return arguments.quantity("--budget", fallback_s,
+  return read_seconds(arguments, "--budget", fallback_s);
+}
+
+double read_seconds(const Arguments& arguments, const std::string& name, double fallback_s) {
+  return arguments.quantity(name, fallback_s,
                             {{"s", 1}, {"ms", 1e-3}, {"m", 60}, {"min", 60}, {"h", 3600}});
 }
 

@@ -10,6 +10,7 @@ namespace wavetune::cli {
 /// `options` followed by those that say how to fit.
 std::vector<Option> with_fit_options(std::vector<Option> options);
 double read_budget_s(const Arguments& arguments, double fallback_s);
+double read_seconds(const Arguments& arguments, const std::string& name, double fallback_s);
 Config read_pins(const Arguments& arguments);
 void read_fit_options(const Arguments& arguments, const Family& family, FitOptions& options);
 

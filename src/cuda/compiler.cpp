@@ -174,8 +174,8 @@ std::string cached_cubin(const Program& program, const std::string& architecture
 }
 
 void compile_in_parallel(std::span<const Program> programs, const std::string& architecture,
-                         const std::function<bool(std::size_t, const std::string&)>& finished) {
-  constexpr std::chrono::seconds kLongestCompile{120};
+                         const std::function<bool(std::size_t, const std::string&)>& finished,
+                         double timeout_s) {
   std::vector<std::string> names;
   std::vector<std::size_t> missing;
   for (std::size_t i = 0; i < programs.size(); ++i) {
@@ -187,7 +187,7 @@ void compile_in_parallel(std::span<const Program> programs, const std::string& a
     }
   }
   run_in_processes(
-      missing.size(), kLongestCompile,
+      missing.size(), std::chrono::milliseconds(static_cast<std::int64_t>(timeout_s * 1000)),
       [&](std::size_t job) {
         const std::string& name = names[missing[job]];
         const CacheLock lock(name);

@@ -51,11 +51,6 @@ std::string misfit(const Program& program, const Device& device) {
   return {};
 }
 
-/// A fault in a kernel ruins the context, so no later result could be trusted.
-void require_healthy_context(const Config& last_run) {
-  check(driver().synchronize(), fmt::format("running the config [{}]", to_string(last_run)));
-}
-
 }  // namespace
 
 std::string kernel_fingerprint(const CudaKernel& kernel) {
@@ -69,14 +64,61 @@ std::string kernel_fingerprint(const CudaKernel& kernel) {
   return fingerprint.text();
 }
 
-CudaMeasurer::CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes)
+CudaMeasurer::CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes,
+                           double compile_timeout_s)
     : kernel_(validated(std::move(kernel))),
       subject_{kernel_.family, current_device(), {}, kernel_.configs},
-      data_(cold_weights, subject_.device.l2_bytes, usable_bytes(memory_limit_bytes)),
+      cold_weights_(cold_weights),
+      limit_bytes_(usable_bytes(memory_limit_bytes)),
+      compile_timeout_s_(compile_timeout_s),
+      data_(cold_weights, subject_.device.l2_bytes, limit_bytes_),
       timer_(make_timer()),
       compiled_(kernel_.configs.size()) {
   subject_.provenance = {kernel_.name, kernel_fingerprint(kernel_), compiler_version(),
                          cold_weights ? "cold" : "warm", timer_->name()};
+}
+
+class CudaMeasurer::Showing {
+ public:
+  /// The check of a config, or else the calls that are queued from now on.
+  Showing(CudaMeasurer& measurer, std::optional<std::size_t> checked) : measurer_(measurer) {
+    const std::scoped_lock lock(measurer_.step_mutex_);
+    // Counting down keeps these apart from the markers' numbers.
+    if (checked) measurer_.checking_ = Step{--measurer_.checks_, *checked};
+    measurer_.first_marker_ = measurer_.timer_->marker().launched() + 1;
+  }
+
+  Showing(const Showing&) = delete;
+  Showing& operator=(const Showing&) = delete;
+  ~Showing() {
+    const std::scoped_lock lock(measurer_.step_mutex_);
+    measurer_.checking_.reset();
+    measurer_.queued_.clear();
+  }
+
+  void queue(std::optional<std::size_t> config) const {
+    const std::scoped_lock lock(measurer_.step_mutex_);
+    measurer_.queued_.push_back(config);
+  }
+
+ private:
+  CudaMeasurer& measurer_;
+};
+
+std::optional<Watched::Step> CudaMeasurer::step() const {
+  const std::scoped_lock lock(step_mutex_);
+  if (checking_) return checking_;
+  const std::uint64_t marker = timer_->marker().reached();
+  if (marker < first_marker_ || marker - first_marker_ >= queued_.size()) return std::nullopt;
+  const std::optional<std::size_t> config = queued_[marker - first_marker_];
+  return config ? std::optional(Step{marker, *config}) : std::nullopt;
+}
+
+void CudaMeasurer::require_healthy_context() const {
+  const int result = driver().synchronize();
+  if (result == 0) return;
+  const std::optional<Step> last = step();
+  throw Fault(error_text(result), last ? std::optional(last->config) : std::nullopt);
 }
 
 std::vector<Readiness> CudaMeasurer::prepare(std::span<const std::size_t> configs,
@@ -88,7 +130,7 @@ std::vector<Readiness> CudaMeasurer::prepare(std::span<const std::size_t> config
   for (const std::size_t config : configs) {
     Program program = kernel_.program(kernel_.configs[config]);
     if (std::string reason = misfit(program, subject_.device); !reason.empty()) {
-      outcomes.push_back({config, {}, std::move(reason)});
+      on_checked(outcomes.emplace_back(Readiness{config, {}, std::move(reason)}));
       continue;
     }
     const auto [code, is_new] = index_of_code.emplace(code_fingerprint(program), programs.size());
@@ -100,33 +142,70 @@ std::vector<Readiness> CudaMeasurer::prepare(std::span<const std::size_t> config
   }
 
   compile_in_parallel(
-      programs, subject_.device.architecture, [&](std::size_t program, const std::string& error) {
-        // Made here, the reference runs while the workers compile.
-        if (!checker_) checker_.emplace(kernel_);
+      programs, subject_.device.architecture,
+      [&](std::size_t program, const std::string& error) {
         for (const std::size_t config : users[program]) {
           outcomes.push_back(error.empty() ? admit(config) : Readiness{config, {}, error});
+          on_checked(outcomes.back());
         }
         return keep_going(
             std::ranges::count_if(outcomes, &std::string::empty, &Readiness::failure));
-      });
+      },
+      compile_timeout_s_);
   return outcomes;
 }
 
 Readiness CudaMeasurer::admit(std::size_t config) {
+  // Made this late, the reference runs while the other programs compile.
+  if (!checker_) checker_.emplace(kernel_);
+  on_checking(config);
   Readiness outcome{config, {}, {}};
   try {
     const CompiledKernel compiled(kernel_.program(kernel_.configs[config]));
     outcome.resources = {compiled.registers(), compiled.shared_bytes(), compiled.wave_blocks()};
-    outcome.failure = checker_->first_mistake(compiled, kernel_.configs[config]);
+    outcome.failure = first_mistake(compiled, config);
     if (outcome.failure.empty()) compiled_[config] = compiled;
+  } catch (const Fault&) {
+    throw;
   } catch (const Error& error) {
-    require_healthy_context(kernel_.configs[config]);
     outcome.failure = error.what();
   }
   return outcome;
 }
 
+std::string CudaMeasurer::first_mistake(const CompiledKernel& compiled, std::size_t config) {
+  constexpr int kMostBlindRenewals = 3;
+  const auto run = [&](const CompiledKernel& kernel, std::size_t which) {
+    const Showing showing(*this, which);
+    try {
+      return checker_->first_mistake(kernel, kernel_.configs[which]);
+    } catch (const Error&) {
+      require_healthy_context();
+      throw;
+    }
+  };
+  std::string mistake = run(compiled, config);
+  // A stray write by an earlier config may have spoilt the inputs. One that was right tells.
+  if (!mistake.empty() && (last_right_ ? !run(*compiled_[*last_right_], *last_right_).empty()
+                                       : blind_renewals_++ < kMostBlindRenewals)) {
+    checker_.emplace(kernel_);
+    mistake = run(compiled, config);
+  }
+  if (mistake.empty()) last_right_ = config;
+  return mistake;
+}
+
 bool CudaMeasurer::fits(const Shape& shape) const { return data_.fits(kernel_.buffers(shape)); }
+
+void CudaMeasurer::bind(const Shape& shape) {
+  try {
+    data_.bind(kernel_.buffers(shape));
+  } catch (const OutOfMemory&) {
+    // The pools still hold what earlier shapes needed.
+    data_ = TestData(cold_weights_, subject_.device.l2_bytes, limit_bytes_);
+    data_.bind(kernel_.buffers(shape));
+  }
+}
 
 std::vector<double> CudaMeasurer::measure(const Shape& shape, std::span<const std::size_t> configs,
                                           int repeats) {
@@ -136,11 +215,13 @@ std::vector<double> CudaMeasurer::measure(const Shape& shape, std::span<const st
 std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
                                                  std::span<const std::size_t> configs,
                                                  std::span<const Peer> peers, int repeats) {
-  data_.bind(kernel_.buffers(shape));
+  bind(shape);
+  const Showing showing(*this, std::nullopt);
   std::vector<Call> calls;
   std::vector<bool> refused(configs.size() + peers.size(), false);
   for (const std::size_t config : configs) {
     calls.emplace_back([&, config, position = calls.size()] {
+      showing.queue(config);
       try {
         kernel_.launch(
             {compiled_[config].value(), kernel_.configs[config], shape, data_.next(), nullptr});
@@ -149,17 +230,23 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
       }
     });
   }
-  for (const Peer& peer : peers) calls.emplace_back([&] { peer(shape, data_.next()); });
+  for (const Peer& peer : peers)
+    calls.emplace_back([&] {
+      showing.queue(std::nullopt);
+      peer(shape, data_.next());
+    });
 
-  std::vector<double> times_us = interleaved_us(*timer_, calls, repeats, random_);
+  std::vector<double> times_us;
+  try {
+    times_us = interleaved_us(*timer_, calls, repeats, random_);
+  } catch (const Error&) {
+    require_healthy_context();
+    throw;
+  }
   for (std::size_t i = 0; i < times_us.size(); ++i) {
     if (refused[i] || times_us[i] <= 0) times_us[i] = std::numeric_limits<double>::infinity();
   }
   return times_us;
-}
-
-double CudaMeasurer::clock_s() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 }  // namespace wavetune::detail

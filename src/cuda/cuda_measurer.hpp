@@ -1,31 +1,35 @@
 // Measures a CudaKernel on the current GPU.
 #pragma once
 
-#include <chrono>
+#include <mutex>
 #include <optional>
 
 #include "cuda/checker.hpp"
 #include "cuda/test_data.hpp"
 #include "cuda/timer.hpp"
-#include "tune/measurer.hpp"
+#include "cuda/watched.hpp"
 
 namespace wavetune::detail {
 
 /// Changes whenever the code of any of the kernel's configs does.
 std::string kernel_fingerprint(const CudaKernel& kernel);
 
-class CudaMeasurer final : public Measurer {
+/// Throws Fault once a kernel has ruined the context.
+class CudaMeasurer final : public Watched {
  public:
   /// Throws InputError if a part of `kernel` is missing, and Error if the GPU or NVRTC is.
-  CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes);
+  CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes,
+               double compile_timeout_s = 120);
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
   std::vector<Readiness> prepare(std::span<const std::size_t> configs,
                                  const KeepGoing& keep_going) override;
   [[nodiscard]] bool fits(const Shape& shape) const override;
+  /// Throws OutOfMemory if the data finds no room, even with that of earlier shapes freed.
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;
-  [[nodiscard]] double clock_s() const override;
+  [[nodiscard]] double clock_s() const override { return stopwatch_.seconds(); }
+  [[nodiscard]] std::optional<Step> step() const override;
 
   /// Another implementation of the same operation, such as a vendor's.
   using Peer = std::function<void(const Shape&, std::span<void* const> buffers)>;
@@ -35,16 +39,34 @@ class CudaMeasurer final : public Measurer {
                                      std::span<const Peer> peers, int repeats);
 
  private:
-  Readiness admit(std::size_t config);
+  /// Shows in `step` which config the GPU is on, for as long as it lives.
+  class Showing;
 
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Readiness admit(std::size_t config);
+  std::string first_mistake(const CompiledKernel& compiled, std::size_t config);
+  void bind(const Shape& shape);
+  void require_healthy_context() const;
+
+  Stopwatch stopwatch_;
   CudaKernel kernel_;
   Subject subject_;
+  bool cold_weights_;
+  std::int64_t limit_bytes_;
+  double compile_timeout_s_;
   TestData data_;
   std::unique_ptr<Timer> timer_;
   std::optional<Checker> checker_;
   std::vector<std::optional<CompiledKernel>> compiled_;
   Random random_{1};
+  std::optional<std::size_t> last_right_;
+  int blind_renewals_ = 0;
+
+  mutable std::mutex step_mutex_;
+  std::optional<Step> checking_;
+  std::uint64_t checks_ = 0;
+  /// The config of each call that is being timed, from the marker `first_marker_` on.
+  std::vector<std::optional<std::size_t>> queued_;
+  std::uint64_t first_marker_ = 0;
 };
 
 }  // namespace wavetune::detail

@@ -154,7 +154,6 @@ class CuptiTimer final : public Timer {
   }
 
   const Cupti& api_ = cupti();
-  Marker marker_;
 };
 
 }  // namespace

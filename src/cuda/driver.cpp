@@ -1,9 +1,16 @@
 #include "cuda/driver.hpp"
 
+#include <dlfcn.h>
+
 #include "select/fail.hpp"
+#include "tune/measurer.hpp"
 
 namespace wavetune::detail {
 namespace {
+
+// CUresult.
+constexpr int kOutOfMemory = 2;
+constexpr int kNotInitialised = 3;
 
 /// CUdevice_attribute.
 enum class Attribute {
@@ -42,8 +49,25 @@ const Driver& driver() {
   return kApi;
 }
 
+bool driver_started() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  int (*const count_devices)(int*) = SharedLibrary::Symbol{dlsym(library, "cuDeviceGetCount")};
+  int count = 0;
+  const bool started = count_devices != nullptr && count_devices(&count) != kNotInitialised;
+  dlclose(library);
+  return started;
+}
+
+std::string error_text(int result) {
+  return fmt::format("{} (CUDA error {})", describe(driver(), result), result);
+}
+
 void check(int result, std::string_view doing) {
-  if (result != 0) fail("{} failed: {} (CUDA error {})", doing, describe(driver(), result), result);
+  if (result == 0) return;
+  const std::string text = fmt::format("{} failed: {}", doing, error_text(result));
+  if (result == kOutOfMemory) throw OutOfMemory(text);
+  throw Error(text);
 }
 
 std::uint64_t ensure_context() {
@@ -61,9 +85,13 @@ std::uint64_t ensure_context() {
 
 Device current_device() {
   ensure_context();
-  const Driver& api = driver();
   int ordinal = 0;
-  check(api.context_device(&ordinal), "finding the current GPU");
+  check(driver().context_device(&ordinal), "finding the current GPU");
+  return device_at(ordinal);
+}
+
+Device device_at(int ordinal) {
+  const Driver& api = driver();
   const auto read = [&](Attribute attribute) {
     int value = 0;
     check(api.device_attribute(&value, static_cast<int>(attribute), ordinal),

@@ -47,6 +47,8 @@ struct Driver {
   int (*memory_info)(std::size_t*, std::size_t*) = library["cuMemGetInfo_v2"];
   int (*allocate)(void**, std::size_t) = library["cuMemAlloc_v2"];
   int (*free)(void*) = library["cuMemFree_v2"];
+  int (*allocate_host)(void**, std::size_t, unsigned) = library["cuMemHostAlloc"];
+  int (*free_host)(void*) = library["cuMemFreeHost"];
   int (*upload)(void*, const void*, std::size_t) = library["cuMemcpyHtoD_v2"];
   int (*download)(void*, const void*, std::size_t) = library["cuMemcpyDtoH_v2"];
   int (*set_bytes)(void*, unsigned char, std::size_t) = library["cuMemsetD8_v2"];
@@ -76,7 +78,14 @@ struct Driver {
 /// Loads and initialises the driver once. Throws Error if there is no driver or no GPU.
 const Driver& driver();
 
-/// Throws Error, saying what was being done, unless `result` is success.
+/// Whether anything in this process has initialised the driver, which a forked child then cannot
+/// use. Asking does not.
+bool driver_started();
+
+std::string error_text(int result);
+
+/// Throws Error, saying what was being done, unless `result` is success. It is an OutOfMemory if
+/// that was the cause.
 void check(int result, std::string_view doing);
 
 /// Makes device 0's primary context current if this thread has none. Returns an id that no other
@@ -85,5 +94,7 @@ std::uint64_t ensure_context();
 
 /// The GPU of the current context, as it describes itself.
 Device current_device();
+/// Needs no context.
+Device device_at(int ordinal);
 
 }  // namespace wavetune::detail

@@ -61,7 +61,6 @@ class EventTimer final : public Timer {
   }
 
   CompiledKernel hold_;
-  Marker marker_;
   std::array<std::unique_ptr<void, DestroyEvent>, 2 * kBatchCalls> events_;
   /// What two events read with nothing between them.
   double event_us_ = 0;

@@ -2,20 +2,14 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
-#include <cstring>
 #include <deque>
 #include <list>
 #include <optional>
 #include <vector>
 
+#include "cuda/child_process.hpp"
 #include "select/fail.hpp"
 #include "select/numbers.hpp"
 
@@ -28,101 +22,39 @@ using Job = std::function<std::string(std::size_t)>;
 /// Jobs handed to a child ahead of time keep it busy while the caller handles results.
 constexpr std::size_t kQueuedJobs = 3;
 
-struct ResultHeader {
-  std::uint64_t succeeded;
-  std::uint64_t bytes;
-};
-
-/// Repeats `transfer(offset, count)` until `bytes` have moved. False once the other end is gone.
-template <typename Transfer>
-bool transfer_all(std::size_t bytes, const Transfer& transfer) {
-  for (std::size_t done = 0; done < bytes;) {
-    const ssize_t moved = transfer(done, bytes - done);
-    if (moved == 0 || (moved < 0 && errno != EINTR)) return false;
-    done += std::max<ssize_t>(moved, 0);
-  }
-  return true;
-}
-
-bool send_all(int socket, const void* data, std::size_t bytes) {
-  return transfer_all(bytes, [&](std::size_t offset, std::size_t count) {
-    return send(socket, static_cast<const char*>(data) + offset, count, MSG_NOSIGNAL);
-  });
-}
-
-bool receive_all(int socket, void* data, std::size_t bytes) {
-  return transfer_all(bytes, [&](std::size_t offset, std::size_t count) {
-    return recv(socket, static_cast<char*>(data) + offset, count, 0);
-  });
-}
-
-[[noreturn]] void serve(int socket, const Job& job) {
-  for (std::size_t index = 0; receive_all(socket, &index, sizeof index);) {
-    JobResult result;
+void serve(const Channel& channel, const Job& job) {
+  while (std::optional<Message> request = channel.receive()) {
     try {
-      result = {true, job(index)};
+      channel.send(Message::of(true, job(request->take<std::size_t>())));
     } catch (const std::exception& error) {
-      result = {false, error.what()};
-    }
-    const ResultHeader header{result.succeeded ? 1U : 0U, result.bytes.size()};
-    if (!send_all(socket, &header, sizeof header) ||
-        !send_all(socket, result.bytes.data(), header.bytes)) {
-      break;
+      channel.send(Message::of(false, std::string(error.what())));
     }
   }
-  _exit(0);  // The parent's exit handlers and buffered output are not the child's to run.
 }
 
 class Child {
  public:
-  explicit Child(const Job& job) {
-    std::array<int, 2> sockets{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
-      fail("cannot start a worker process: {}", std::strerror(errno));
-    }
-    const pid_t parent = getpid();
-    pid_ = fork();
-    if (pid_ == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      if (getppid() != parent) _exit(0);
-      close(sockets[0]);
-      serve(sockets[1], job);
-    }
-    const int cause = errno;
-    socket_ = sockets[0];
-    close(sockets[1]);
-    if (pid_ < 0) {
-      close(socket_);
-      fail("cannot start a worker process: {}", std::strerror(cause));
-    }
-  }
+  explicit Child(const Job& job) : process_([&](const Channel& channel) { serve(channel, job); }) {}
 
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    stop();
-    close(socket_);
-  }
-
-  [[nodiscard]] int socket() const { return socket_; }
-  [[nodiscard]] bool alive() const { return pid_ > 0; }
+  [[nodiscard]] int socket() const { return process_.channel().socket(); }
+  [[nodiscard]] bool alive() const { return process_.alive(); }
   /// The first is running.
   [[nodiscard]] const std::deque<std::size_t>& jobs() const { return jobs_; }
 
   void give(std::size_t job) {
     if (jobs_.empty()) started_ = Clock::now();
     jobs_.push_back(job);
-    send_all(socket_, &job, sizeof job);  // If the child is gone, `take` finds out.
+    process_.channel().send(Message::of(job));
   }
 
   /// The running job's result, if it has ended one way or another.
   std::optional<std::pair<std::size_t, JobResult>> take(std::chrono::milliseconds limit) {
     if (jobs_.empty()) return std::nullopt;
     JobResult result;
-    if (pollfd readable{socket_, POLLIN, 0}; poll(&readable, 1, 0) > 0) {
+    if (pollfd readable{socket(), POLLIN, 0}; poll(&readable, 1, 0) > 0) {
       result = receive();
     } else if (Clock::now() - started_ > limit) {
-      stop();
+      process_.stop();
       result.bytes = fmt::format("stopped after {:g} s", static_cast<double>(limit.count()) / 1000);
     } else {
       return std::nullopt;
@@ -135,28 +67,12 @@ class Child {
 
  private:
   JobResult receive() {
-    if (ResultHeader header{}; receive_all(socket_, &header, sizeof header)) {
-      JobResult result{header.succeeded != 0, std::string(header.bytes, '\0')};
-      if (receive_all(socket_, result.bytes.data(), header.bytes)) return result;
-    }
-    const int status = stop();
-    return {false, WIFSIGNALED(status)
-                       ? fmt::format("its process died ({})", strsignal(WTERMSIG(status)))
-                       : fmt::format("its process exited with status {}", WEXITSTATUS(status))};
+    std::optional<Message> reply = process_.channel().receive();
+    if (!reply) return {false, process_.stop()};
+    return {reply->take<bool>(), reply->take<std::string>()};
   }
 
-  int stop() {
-    int status = 0;
-    if (!alive()) return status;
-    kill(pid_, SIGKILL);
-    while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-    }
-    pid_ = -1;
-    return status;
-  }
-
-  pid_t pid_ = -1;
-  int socket_ = -1;
+  ChildProcess process_;
   std::deque<std::size_t> jobs_;
   Clock::time_point started_;
 };

@@ -1,16 +1,29 @@
 #include "cuda/timer.hpp"
 
+#include <atomic>
+
+#include "cuda/driver.hpp"
 #include "cuda/sources.hpp"
 
 namespace wavetune::detail {
 
 Marker::Marker() : kernel_(support_kernel(kName, 1)), last_ns_(sizeof(std::uint64_t)) {
   poison(last_ns_.data(), last_ns_.bytes());
+  // With unified addressing, the GPU reaches mapped memory at the host's own address.
+  constexpr unsigned kMapped = 2;
+  void* data = nullptr;
+  check(driver().allocate_host(&data, sizeof(std::uint64_t), kMapped), "pinning host memory");
+  reached_.reset(new (data) std::uint64_t(0));
 }
 
-void Marker::launch(bool after_call) const {
+void Marker::FreeHost::operator()(std::uint64_t* data) const { driver().free_host(data); }
+
+std::uint64_t Marker::reached() const { return std::atomic_ref(*reached_).load(); }
+
+void Marker::launch(bool after_call) {
   constexpr std::uint64_t kGraceNs = 15'000;
-  kernel_.launch({}, nullptr, last_ns_.data(), after_call ? kGraceNs : UINT64_MAX);
+  kernel_.launch({}, nullptr, last_ns_.data(), after_call ? kGraceNs : UINT64_MAX, reached_.get(),
+                 ++launched_);
 }
 
 std::unique_ptr<Timer> make_timer() {

@@ -24,11 +24,22 @@ class Marker {
 
   Marker();
   /// `after_call` is false for the first marker of a queue.
-  void launch(bool after_call) const;
+  void launch(bool after_call);
+
+  /// Markers are numbered from 1: the last that was launched, and the last that the GPU reached.
+  [[nodiscard]] std::uint64_t launched() const { return launched_; }
+  /// From any thread, and also after a fault.
+  [[nodiscard]] std::uint64_t reached() const;
 
  private:
+  struct FreeHost {
+    void operator()(std::uint64_t* data) const;
+  };
+
   CompiledKernel kernel_;
   DeviceMemory last_ns_;
+  std::unique_ptr<std::uint64_t, FreeHost> reached_;
+  std::uint64_t launched_ = 0;
 };
 
 class Timer {
@@ -39,6 +50,12 @@ class Timer {
 
   /// Runs the calls in order. Returns how long the GPU worked on each, in microseconds.
   virtual std::vector<double> time_us(std::span<const Call* const> calls) = 0;
+
+  /// One is launched before each call.
+  [[nodiscard]] const Marker& marker() const { return marker_; }
+
+ protected:
+  Marker marker_;
 };
 
 /// Reads the kernels' own start and end stamps. Null when CUPTI is not installed or another

@@ -1,14 +1,35 @@
 #include "wavetune/tune.hpp"
 
 #include "cuda/cuda_measurer.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/isolation.hpp"
+#include "cuda/supervisor.hpp"
+#include "cuda/worker.hpp"
 #include "tune/tuner.hpp"
 
 namespace wavetune {
+namespace detail {
+
+Device peek_device() {
+  return driver_started() ? current_device() : read_in_child([] { return device_at(0); });
+}
+
+std::unique_ptr<Measurer> supervised_measurer(const CudaKernel& kernel, const TuneOptions& options,
+                                              bool remembers) {
+  return std::make_unique<Supervisor>(
+      kernel.family, kernel.configs,
+      [kernel, options] {
+        return std::make_unique<CudaMeasurer>(
+            kernel, options.cold_weights, options.memory_limit_bytes, options.compile_timeout_s);
+      },
+      Supervisor::Terms{!driver_started(), remembers, timeouts_of(options)});
+}
+
+}  // namespace detail
 
 TuneResult tune(const CudaKernel& kernel, const TuneOptions& options) {
   detail::validate_options(options, kernel.family);
-  detail::CudaMeasurer measurer(kernel, options.cold_weights, options.memory_limit_bytes);
-  return detail::run_tuner(measurer, options);
+  return detail::run_tuner(*detail::supervised_measurer(kernel, options, true), options);
 }
 
 }  // namespace wavetune

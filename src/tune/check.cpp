@@ -96,11 +96,18 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
     if (duels.back().scored())
       drifts.push_back(duels.back().picked->latency_us / pick.predicted_us);
   }
+  for (const Readiness& casualty : measurer.casualties()) {
+    if (std::ranges::count(here, casualty.config) > 0) {
+      checkup.broken.push_back({subject.configs[casualty.config], casualty.failure});
+    }
+  }
   checkup.score = summarise(duels);
   if (!drifts.empty()) checkup.drift = median(drifts);
 
   const double expected = table.held_out ? table.held_out->geomean : 1;
-  if (checkup.score.failed > 0) {
+  if (!checkup.broken.empty()) {
+    checkup.verdict = fmt::format("{} of its configs cannot be used", checkup.broken.size());
+  } else if (checkup.score.failed > 0) {
     checkup.verdict = fmt::format("its picks failed on {} shapes", checkup.score.failed);
   } else if (checkup.score.shapes == 0) {
     fail("no shape in the table's range could be measured");

@@ -7,7 +7,6 @@
 #include "wavetune/error.hpp"
 
 namespace wavetune::detail {
-namespace {
 
 std::filesystem::path journal_name(const Subject& subject) {
   const Provenance& provenance = subject.provenance;
@@ -18,8 +17,6 @@ std::filesystem::path journal_name(const Subject& subject) {
   key.add(recording_header(subject.family, subject.configs.front()));
   return fmt::format("journals/{}-{}.csv", family_name(subject.family.kind), key.text());
 }
-
-}  // namespace
 
 Journal::Journal(const Subject& subject, bool fresh)
     : subject_(subject),
@@ -53,6 +50,7 @@ void Journal::set_resources(std::size_t config, const Resources& resources) {
 
 void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
                   std::span<const double> latencies_us) {
+  ++additions_;
   std::string rows;
   for (std::size_t i = 0; i < configs.size(); ++i) {
     if (latencies_us[i] == kSkipped) continue;
@@ -65,6 +63,31 @@ void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
   kept_ = opening_.empty() ? append_cached(name_, rows) : write_cached(name_, opening_ + rows);
   lost_ = !kept_;
   opening_ = {};
+}
+
+void Journal::correct(std::span<const Correction> corrections) {
+  std::map<Shape, std::map<std::size_t, double>> better_us;
+  for (const auto& [shape, configs, latencies_us] : corrections) {
+    for (std::size_t i = 0; i < configs.size(); ++i) {
+      if (latencies_us[i] != kSkipped) better_us[shape][configs[i]] = latencies_us[i];
+    }
+  }
+  const Recording old = builder_.build();
+  builder_ = RecordingBuilder(subject_.family);
+  for (std::size_t c = 0; c < old.configs.size(); ++c) {
+    builder_.add_config(old.configs[c], old.resources[c]);
+  }
+  for (const Trial& trial : old.trials) {
+    const std::map<std::size_t, double>& better = better_us[trial.shape];
+    for (const Timing& timing : trial.timings) {
+      const auto found = better.find(timing.config);
+      builder_.add(trial.shape, timing.config,
+                   found == better.end() ? timing.latency_us : found->second);
+    }
+  }
+  if (!kept_) return;
+  kept_ = write_cached(name_, to_csv(builder_.build()));
+  lost_ = !kept_;
 }
 
 Recording Journal::recording(std::span<const std::size_t> configs) const {

@@ -9,6 +9,9 @@
 
 namespace wavetune::detail {
 
+/// The subject's journal, within the cache folder.
+std::filesystem::path journal_name(const Subject& subject);
+
 /// The file is a recording that grows by a shape at a time, so a run that is killed loses only the
 /// shape that it was on. Without a usable cache folder, or a fingerprint that says which kernel it
 /// is of, the journal lives in memory alone.
@@ -22,6 +25,17 @@ class Journal {
   void add(const Shape& shape, std::span<const std::size_t> configs,
            std::span<const double> latencies_us);
 
+  struct Correction {
+    Shape shape;
+    std::vector<std::size_t> configs;
+    std::vector<double> latencies_us;
+  };
+  /// Replaces latencies that were added before; of two corrections, the later counts. It rewrites
+  /// the whole file, in one step.
+  void correct(std::span<const Correction> corrections);
+
+  /// How often `add` has been called.
+  [[nodiscard]] std::size_t additions() const { return additions_; }
   [[nodiscard]] bool has_shape(const Shape& shape) const { return builder_.has_shape(shape); }
   [[nodiscard]] std::size_t shape_count() const { return builder_.shape_count(); }
 
@@ -40,6 +54,7 @@ class Journal {
   std::vector<Resources> resources_;
   /// What the file must hold before rows are appended; empty once it does.
   std::string opening_;
+  std::size_t additions_ = 0;
   bool kept_;
   bool lost_ = false;
 };

@@ -1,6 +1,7 @@
 // What the tuner asks of whatever runs the kernel.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <limits>
 #include <span>
@@ -10,6 +11,7 @@
 #include "select/device.hpp"
 #include "select/provenance.hpp"
 #include "wavetune/config.hpp"
+#include "wavetune/error.hpp"
 #include "wavetune/family.hpp"
 
 namespace wavetune::detail {
@@ -33,6 +35,22 @@ struct Readiness {
 /// A latency that says that a config was not run, which is nothing against it. It sorts after every
 /// real one, and is not recorded.
 constexpr double kSkipped = std::numeric_limits<double>::max();
+
+/// The GPU had no room for an allocation.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 struct Costs {
   /// The least that a run takes: the host's time for a launch.
@@ -62,6 +80,12 @@ class Measurer {
   /// for one that cannot run this shape, or kSkipped.
   virtual std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                                       int repeats) = 0;
+
+  /// The configs that were ready, and have since faulted or hung. They must not enter a table.
+  [[nodiscard]] virtual std::vector<Readiness> casualties() const { return {}; }
+
+  /// What the user should know of the run so far.
+  [[nodiscard]] virtual std::vector<std::string> notes() const { return {}; }
 
   /// What a request costs the budget, for plans.
   [[nodiscard]] virtual Costs costs() const { return {}; }

@@ -45,6 +45,7 @@ Outcome duel(Measurer& measurer, const Shape& shape, std::size_t picked,
     times_us = measurer.measure(shape, std::array{picked, found.best},
                                 repeats_for(std::ranges::min(found.latencies_us)));
   }
+  if (times_us[0] == kSkipped) return {};
   return {0, Timing{0, static_cast<float>(times_us[0])},
           Timing{0, static_cast<float>(std::min(times_us[0], times_us[1]))}};
 }

@@ -9,6 +9,8 @@
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "tune/anchor_planner.hpp"
+#include "tune/control.hpp"
+#include "tune/fault_log.hpp"
 #include "tune/race_planner.hpp"
 #include "tune/search.hpp"
 
@@ -19,6 +21,8 @@ namespace {
 constexpr double kCompileEnd = 0.45;
 constexpr double kMeasureEnd = 0.86;
 constexpr double kScoreEnd = 0.97;
+/// The most that goes on measuring bad stretches again.
+constexpr double kRepairShare = 0.25;
 
 /// In a row.
 constexpr std::size_t kMostSkippedShapes = 500;
@@ -38,22 +42,23 @@ class Run {
     const std::size_t reused = journal_.shape_count();
     check_workload();
     prepare();
-    const Campaign campaign{subject_,
-                            ready_,
-                            [&](const Shape& shape) { return measurer_.fits(shape); },
-                            journal_,
-                            options_.seed,
-                            measurer_.costs(),
-                            [&] { return measurer_.clock_s(); }};
-    measure(campaign);
-
-    const Recording recording = journal_.recording(ready_);
-    if (recording.trials.empty()) {
-      reject("nothing could be measured: no shape in range fits the memory limit and the budget");
+    // A plan, and a table, are made again without a config that is lost on the way.
+    Control control(measurer_, journal_, kRepairShare * options_.budget_s);
+    while (!measure(campaign(), control)) {
     }
-    Table table = fit_table(recording, subject_.device, options_);
-    table.provenance = subject_.provenance;
-    score(table, campaign);
+    if (std::string slowed = control.warning(); !slowed.empty()) warnings_.push_back(slowed);
+    Recording recording;
+    Table table;
+    do {
+      recording = journal_.recording(ready_);
+      if (recording.trials.empty()) {
+        reject("nothing could be measured: no shape in range fits the memory limit and the budget");
+      }
+      table = fit_table(recording, subject_.device, options_);
+      table.provenance = subject_.provenance;
+      score(table, campaign());
+    } while (drop_casualties());
+    std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
     if (journal_.lost_some()) {
       warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",
                                       cache_folder().string()));
@@ -68,6 +73,16 @@ class Run {
   }
 
  private:
+  [[nodiscard]] Campaign campaign() {
+    return {subject_,
+            ready_,
+            [this](const Shape& shape) { return measurer_.fits(shape); },
+            journal_,
+            options_.seed,
+            measurer_.costs(),
+            [this] { return measurer_.clock_s(); }};
+  }
+
   [[nodiscard]] double seconds_until(double share) const {
     return share * options_.budget_s - measurer_.clock_s();
   }
@@ -92,8 +107,37 @@ class Run {
     return order;
   }
 
+  void drop_known_culprits(std::vector<std::size_t>& order) {
+    const FaultLog log(subject_, timeouts_of(options_));
+    for (const auto& [config, failure] : log.read()) {
+      if (std::erase(order, config) == 0) continue;
+      dropped_.push_back({subject_.configs[config],
+                          fmt::format("{} (in an earlier run; to try it again, delete {})", failure,
+                                      log.path().string())});
+    }
+  }
+
+  /// Whether there were new ones.
+  bool drop_casualties() {
+    const std::size_t before = dropped_.size();
+    for (const Readiness& casualty : measurer_.casualties()) {
+      if (std::erase(ready_, casualty.config) == 0) continue;
+      dropped_.push_back({subject_.configs[casualty.config], casualty.failure});
+    }
+    require_a_config();
+    return dropped_.size() > before;
+  }
+
+  void require_a_config() const {
+    if (!ready_.empty()) return;
+    fail("none of the {} configs works; [{}]: {}", dropped_.size(),
+         to_string(dropped_.front().config), dropped_.front().reason);
+  }
+
   void prepare() {
-    const std::vector<std::size_t> order = compile_order();
+    std::vector<std::size_t> order = compile_order();
+    drop_known_culprits(order);
+    if (order.empty()) require_a_config();
     const std::vector<Readiness> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
       report("compiling", seconds_until(1));
       return usable == 0 || seconds_until(kCompileEnd) > 0;
@@ -107,10 +151,7 @@ class Run {
       }
     }
     std::ranges::sort(ready_);
-    if (ready_.empty()) {
-      fail("none of the {} configs works; [{}]: {}", dropped_.size(),
-           to_string(dropped_.front().config), dropped_.front().reason);
-    }
+    require_a_config();
     if (outcomes.size() < order.size()) {
       warnings_.push_back(fmt::format(
           "the budget left time to compile only {} of {} configs; run again to add more",
@@ -137,21 +178,32 @@ class Run {
     }
   }
 
-  void measure(const Campaign& campaign) {
+  /// False if it stopped because a config was lost.
+  bool measure(const Campaign& campaign, Control& control) {
     const std::unique_ptr<Planner> planner = make_planner(campaign);
     const double start_s = measurer_.clock_s();
     // A planner that refits shows what the two fits after it will take: much, with a long journal
     // and few cores.
     double longest_ask_s = 0;
+    const auto end_s = [&] {
+      return std::min(kMeasureEnd * options_.budget_s,
+                      kScoreEnd * options_.budget_s - 4 * longest_ask_s);
+    };
     for (std::size_t fruitless = 0; fruitless < kMostSkippedShapes;) {
       const double before_s = measurer_.clock_s();
-      const auto request = planner->ask(
-          std::min(seconds_until(kMeasureEnd), seconds_until(kScoreEnd) - 4 * longest_ask_s));
+      const auto request = planner->ask(end_s() - before_s);
       if (!request) break;
-      longest_ask_s = std::max(longest_ask_s, measurer_.clock_s() - before_s);
+      const double asked_s = measurer_.clock_s();
+      longest_ask_s = std::max(longest_ask_s, asked_s - before_s);
       const std::vector<double> latencies_us =
           measurer_.measure(request->shape, request->configs, request->repeats);
+      control.note(*request, latencies_us, measurer_.clock_s() - asked_s);
+      const std::size_t additions = journal_.additions();
       planner->tell(latencies_us);
+      if (journal_.additions() > additions) {
+        control.attend(end_s());
+        if (drop_casualties()) return false;
+      }
       fruitless = std::ranges::min(latencies_us) == kSkipped ? fruitless + 1 : 0;
       double seconds_left = seconds_until(1);
       if (const auto done = planner->share_done()) {
@@ -160,11 +212,14 @@ class Run {
       }
       report("measuring", seconds_left);
     }
+    control.attend(end_s(), true);
+    drop_casualties();
     if (const auto done = planner->share_done(); done && *done < 1) {
       warnings_.push_back(
           fmt::format("the budget covered {:.0f}% of the sampling plan; run again to go on with it",
                       std::floor(*done * 100)));
     }
+    return true;
   }
 
   /// Searches new shapes, and times each pick beside the winner. The table is not fitted again
@@ -180,6 +235,7 @@ class Run {
     const bool prune = options_.model == Model::wave;
     const Forecast forecast(campaign);
     ShapeSource source(campaign, options_.workload);
+    const std::size_t casualties = measurer_.casualties().size();
     std::vector<Outcome> outcomes;
     for (std::size_t draws = 0;
          draws < 2 * kMostScoredShapes && outcomes.size() < kMostScoredShapes; ++draws) {
@@ -200,6 +256,7 @@ class Run {
       const SearchResult found = search(measurer_, *shape, runners);
       journal_.add(*shape, runners, found.latencies_us);
       outcomes.push_back(duel(measurer_, *shape, picked, runners, found));
+      if (measurer_.casualties().size() > casualties) return;
       report("scoring", end_s - measurer_.clock_s());
     }
     if (const Score score = summarise(outcomes); score.shapes > 0) {
@@ -227,6 +284,12 @@ void validate_options(const TuneOptions& options, const Family& family) {
   }
   if (options.intervals < 1 || options.intervals > 64) {
     reject("the number of intervals must be from 1 to 64, not {}", options.intervals);
+  }
+  for (const auto& [what, seconds] :
+       {std::pair{"kernel", options.kernel_timeout_s}, {"compile", options.compile_timeout_s}}) {
+    if (!(seconds >= 0.01 && seconds <= 1e7)) {
+      reject("the {} timeout must be from 0.01 to 10^7 seconds, not {}", what, seconds);
+    }
   }
   if (options.memory_limit_bytes <= 0) reject("the memory limit must be above 0");
   if (!options.recording.empty()) require_writable(options.recording);

@@ -1,0 +1,57 @@
+#include "tune/fault_log.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "select/text.hpp"
+#include "store/cache_lock.hpp"
+#include "store/files.hpp"
+#include "store/fingerprint.hpp"
+#include "tune/journal.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+std::string as_field(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return c == '\t' || c == '\n'; }, ' ');
+  return text;
+}
+
+}  // namespace
+
+FaultLog::FaultLog(const Subject& subject, const Timeouts& timeouts)
+    : subject_(subject),
+      name_(fmt::format("faults/{}.txt",
+                        Fingerprint()
+                            .add(journal_name(subject).string())
+                            .add(fmt::format("{:g} {:g}", timeouts.kernel_s, timeouts.compile_s))
+                            .text())) {}
+
+std::filesystem::path FaultLog::path() const { return cache_folder() / name_; }
+
+std::map<std::size_t, std::string> FaultLog::read() const {
+  const std::optional<std::string> text = read_cached(name_);
+  if (!text) return {};
+  std::map<std::string_view, std::string_view> logged;
+  for (const std::string_view line : split(*text, '\n')) {
+    const std::vector<std::string_view> fields = split(line, '\t');
+    if (fields.size() == 2) logged.emplace(fields[0], fields[1]);
+  }
+  std::map<std::size_t, std::string> failures;
+  for (std::size_t config = 0; config < subject_.configs.size(); ++config) {
+    const auto entry = logged.find(as_field(to_string(subject_.configs[config])));
+    if (entry != logged.end()) failures.emplace(config, entry->second);
+  }
+  return failures;
+}
+
+bool FaultLog::add(std::size_t config, const std::string& failure) const {
+  if (subject_.provenance.kernel_fingerprint.empty()) return false;
+  const CacheLock lock(name_.string());
+  return write_cached(name_,
+                      fmt::format("{}\t{}\n{}", as_field(to_string(subject_.configs[config])),
+                                  as_field(failure), read_cached(name_).value_or("")));
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,160 @@
+// A libcuda.so.1 with no GPU behind it. It computes nothing, but it fails as the real one does: a
+// stray access ruins the context for good, a spinning kernel blocks whatever waits for it, memory
+// runs out, and a forked child cannot use a driver that its parent started.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <string>
+
+#include "cuda/driver.hpp"
+#include "faults/flaw.hpp"
+
+namespace {
+
+using wavetune::detail::LaunchConfig;
+
+constexpr int kOutOfMemory = 2;
+constexpr int kNotInitialised = 3;
+constexpr int kIllegalAddress = 700;
+constexpr std::size_t kTotalBytes = std::size_t{4} << 30;
+
+struct State {
+  pid_t starter = 0;
+  void* context = nullptr;
+  bool ruined = false;
+  bool spinning = false;
+  double now_ms = 0;
+  std::size_t free_bytes = kTotalBytes;
+  std::map<void*, std::size_t> allocations;
+};
+
+State& gpu() {
+  static auto* const kState = new State;
+  return *kState;
+}
+
+/// Stores a call's result, if the driver can be used.
+template <typename Value, typename Given>
+int give(Value* to, Given value) {
+  *to = value;
+  return gpu().starter == getpid() ? 0 : kNotInitialised;
+}
+
+int wait_for_kernels() {
+  if (std::exchange(gpu().spinning, false)) sleep(20);
+  return gpu().ruined ? kIllegalAddress : 0;
+}
+
+int copy(void* to, const void* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return wait_for_kernels();
+}
+
+template <typename Value>
+Value argument(const void* const* arguments, int index) {
+  return *static_cast<const Value*>(arguments[index]);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+int cuInit(unsigned) {
+  if (gpu().starter == 0) gpu().starter = getpid();
+  return gpu().starter == getpid() ? 0 : kNotInitialised;
+}
+int cuGetErrorString(int result, const char** text) {
+  *text = result == kIllegalAddress ? "an illegal memory access was encountered" : "refused";
+  return 0;
+}
+int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGetName(char* name, int size, int) {
+  std::strncpy(name, "Fake GPU", size);
+  return 0;
+}
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  const std::map<int, int> values{{10, 32}, {16, 132},    {38, 1 << 20}, {39, 2048},   {75, 9},
+                                  {76, 0},  {81, 233472}, {82, 65536},   {97, 232448}, {106, 32}};
+  return give(value, values.at(attribute));
+}
+int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &gpu()); }
+int cuCtxGetCurrent(void** context) { return give(context, gpu().context); }
+int cuCtxSetCurrent(void* context) { return give(&gpu().context, context); }
+int cuCtxGetDevice(int* device) { return give(device, 0); }
+int cuCtxGetId(void*, unsigned long long* id) { return give(id, 1); }
+int cuCtxSynchronize() { return wait_for_kernels(); }
+
+int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  *total = kTotalBytes;
+  return give(free, gpu().free_bytes);
+}
+int cuMemAlloc_v2(void** data, std::size_t bytes) {
+  if (bytes > gpu().free_bytes) return kOutOfMemory;
+  gpu().free_bytes -= bytes;
+  *data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+               -1, 0);
+  return give(&gpu().allocations[*data], bytes);
+}
+int cuMemFree_v2(void* data) {
+  const std::size_t bytes = gpu().allocations.extract(data).mapped();
+  gpu().free_bytes += bytes;
+  return munmap(data, bytes);
+}
+int cuMemHostAlloc(void** data, std::size_t bytes, unsigned) { return cuMemAlloc_v2(data, bytes); }
+int cuMemFreeHost(void* data) { return cuMemFree_v2(data); }
+int cuMemcpyHtoD_v2(void* to, const void* from, std::size_t bytes) { return copy(to, from, bytes); }
+int cuMemcpyDtoH_v2(void* to, const void* from, std::size_t bytes) { return copy(to, from, bytes); }
+int cuMemsetD8_v2(void* to, unsigned char value, std::size_t bytes) {
+  std::memset(to, value, bytes);
+  return 0;
+}
+
+int cuModuleLoadData(void** module, const void*) { return give(module, new std::string); }
+int cuModuleUnload(void* module) {
+  delete static_cast<std::string*>(module);
+  return 0;
+}
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+  *static_cast<std::string*>(module) = name;
+  return give(function, module);
+}
+int cuFuncGetAttribute(int* value, int, void*) { return give(value, 16); }
+int cuFuncSetAttribute(void*, int, int) { return 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, std::size_t) {
+  return give(blocks, 1);
+}
+int cuOccupancyMaxActiveClusters(int* clusters, void*, const LaunchConfig*) {
+  return give(clusters, 32);
+}
+int cuTensorMapEncodeTiled() { return 0; }
+
+int cuLaunchKernelEx(const LaunchConfig* launch, void* function, const void* const* arguments,
+                     void**) {
+  // Launches are queued, so neither kind of trouble shows here.
+  if (gpu().ruined || gpu().spinning) return 0;
+  const auto& name = *static_cast<std::string*>(function);
+  if (name == "wavetune_marker") {
+    *argument<std::uint64_t*>(arguments, 2) = argument<std::uint64_t>(arguments, 3);
+  } else if (name == "faulty") {
+    gpu().ruined = argument<Flaw>(arguments, 0) == Flaw::strays;
+    gpu().spinning = argument<Flaw>(arguments, 0) == Flaw::spins;
+  }
+  gpu().now_ms += 2e-3 + 1e-5 * launch->grid.x;
+  return 0;
+}
+
+int cuEventCreate(void** event, unsigned) { return give(event, new double); }
+int cuEventDestroy_v2(void* event) {
+  delete static_cast<double*>(event);
+  return 0;
+}
+int cuEventRecord(void* event, void*) { return give(static_cast<double*>(event), gpu().now_ms); }
+int cuEventElapsedTime(float* ms, void* start, void* end) {
+  return give(ms, static_cast<float>(*static_cast<double*>(end) - *static_cast<double*>(start)));
+}
+}
+// NOLINTEND(readability-identifier-naming)

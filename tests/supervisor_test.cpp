@@ -1,0 +1,214 @@
+// Measurers in real child processes that die, and a GPU whose speed changes.
+
+#include "cuda/supervisor.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "select/text.hpp"
+#include "store/files.hpp"
+#include "store/recording_file.hpp"
+#include "support/toy_measurer.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using Configs = std::span<const std::size_t>;
+
+/// The toy, which first lets `before` see what is about to run.
+class Wayward final : public Watched {
+ public:
+  explicit Wayward(std::function<void(Configs)> before) : before_(std::move(before)) {}
+
+  [[nodiscard]] const Subject& subject() const override { return toy_.subject(); }
+  [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
+  [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
+
+  std::vector<Readiness> prepare(Configs configs, const KeepGoing& /*keep_going*/) override {
+    std::vector<Readiness> outcomes;
+    for (const std::size_t config : configs) {
+      on_checking(config);
+      if (also_when_checked) before_({&config, 1});
+      on_checked(outcomes.emplace_back(Readiness{config, {0, 0, 132}, {}}));
+    }
+    return outcomes;
+  }
+
+  std::vector<double> measure(const Shape& shape, Configs configs, int repeats) override {
+    before_(configs);
+    return toy_.measure(shape, configs, repeats);
+  }
+
+  bool also_when_checked = false;
+
+ private:
+  ToyMeasurer toy_;
+  std::function<void(Configs)> before_;
+};
+
+Supervisor supervised(const std::function<void(Configs)>& before, bool when_checked = false) {
+  const ToyMeasurer toy;
+  const auto make = [=] {
+    auto measurer = std::make_unique<Wayward>(before);
+    measurer->also_when_checked = when_checked;
+    return measurer;
+  };
+  return {toy.subject().family, toy.subject().configs, make, {.timeouts = timeouts_of({})}};
+}
+
+bool has(Configs configs, std::size_t config) { return std::ranges::count(configs, config) > 0; }
+bool always(std::size_t /*usable*/) { return true; }
+
+/// The configs that are lost in measuring all of them on a few shapes.
+std::vector<std::size_t> casualties_of(Supervisor supervisor) {
+  supervisor.prepare(indices(6), always);
+  for (std::int64_t rows = 1; rows < 5; ++rows) supervisor.measure({rows, 64}, indices(6), 1);
+  std::vector<std::size_t> configs;
+  for (const Readiness& casualty : supervisor.casualties()) configs.push_back(casualty.config);
+  return configs;
+}
+
+TEST(Supervisor, AConfigThatIsLostAsLateAsTheScoringLeavesTheTable) {
+  ToyMeasurer toy("another");
+  const Config favourite = run_tuner(toy, budget(0.1)).selector.configs().front();
+  const std::size_t bad = match_configs({&favourite, 1}, toy.subject().configs)[0].value();
+  Supervisor supervisor = supervised([&](Configs configs) {
+    if (has(configs, bad) && std::filesystem::exists("scoring")) std::raise(SIGKILL);
+  });
+  TuneOptions options = budget(100);
+  options.model = Model::bilinear;
+  options.waves = 4;
+  options.progress = [](const Progress& progress) {
+    if (progress.stage == "scoring") write_file("scoring", "");
+  };
+  const TuneResult result = run_tuner(supervisor, options);
+  ASSERT_EQ(result.dropped.size(), 1);
+  EXPECT_EQ(result.dropped[0].config, favourite);
+  EXPECT_THAT(result.dropped[0].reason, HasSubstr("its process died (Killed)"));
+  EXPECT_THAT(result.selector.configs(), Not(testing::Contains(favourite)));
+  EXPECT_GT(result.selector.held_out_score()->shapes, 5);
+}
+
+TEST(Supervisor, TheSuspectIsClearedIfAnotherConfigFaultsAlone) {
+  EXPECT_THAT(casualties_of(supervised([](Configs configs) {
+                if (has(configs, 4)) throw Fault("illegal access", configs.back());
+              })),
+              ElementsAre(4));
+}
+
+TEST(Supervisor, AWorkerThatIsKilledOnceGetsNoConfigBlamed) {
+  EXPECT_THAT(casualties_of(supervised([](Configs) {
+                if (std::filesystem::create_directory("killed")) std::raise(SIGKILL);
+              })),
+              IsEmpty());
+}
+
+TEST(Supervisor, AConfigThatKeepsFaultingOnlyInCompanyIsDropped) {
+  EXPECT_THAT(casualties_of(supervised([](Configs configs) {
+                if (has(configs, 2) && configs.size() > 1) throw Fault("illegal access", 2);
+              })),
+              ElementsAre(2));
+}
+
+TEST(Supervisor, AConfigThatTripsOverAnothersDamageIsCheckedAgain) {
+  Supervisor supervisor = supervised(
+      [damaged = false](Configs configs) mutable {
+        if (has(configs, 1)) damaged = true;
+        if (has(configs, 2) && damaged) throw Fault("illegal access", 2);
+      },
+      true);
+  EXPECT_THAT(supervisor.prepare(indices(6), always),
+              AllOf(testing::SizeIs(6), testing::Each(testing::Field(&Readiness::failure, ""))));
+}
+
+TEST(Supervisor, WhatIsNoConfigsFaultEndsTheRunWithItsCause) {
+  EXPECT_THAT([] { casualties_of(supervised([](Configs) { _exit(3); })); },
+              testing::ThrowsMessage<Error>(HasSubstr("making the data on tokens=1")));
+  EXPECT_THAT([] { casualties_of(supervised([](Configs) { throw InputError("no buffers"); })); },
+              rejects("no buffers"));
+  TuneOptions options;
+  options.kernel_timeout_s = 0;
+  ToyMeasurer toy;
+  EXPECT_THAT([&] { run_tuner(toy, options); }, rejects("the kernel timeout must be from"));
+}
+
+/// The toy, half as fast for a part of its clock.
+class Throttled final : public Measurer {
+ public:
+  Throttled(double from_s, double to_s) : from_s_(from_s), to_s_(to_s) {}
+
+  [[nodiscard]] const Subject& subject() const override { return toy_.subject(); }
+  [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
+  [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
+  std::vector<Readiness> prepare(Configs configs, const KeepGoing& keep_going) override {
+    return toy_.prepare(configs, keep_going);
+  }
+
+  std::vector<double> measure(const Shape& shape, Configs configs, int repeats) override {
+    const double start_s = clock_s();
+    std::vector<double> latencies_us = toy_.measure(shape, configs, repeats);
+    for (double& latency_us : latencies_us) {
+      latency_us *= (start_s >= from_s_ && start_s < to_s_ ? 2 : 1) * (1 + 0.01 * random_.normal());
+    }
+    if (configs.size() == 1) lone_s[shape] += clock_s() - start_s;
+    return latencies_us;
+  }
+
+  /// The time that went on one config alone, by shape.
+  std::map<Shape, double> lone_s;
+
+ private:
+  ToyMeasurer toy_;
+  Random random_{1};
+  double from_s_;
+  double to_s_;
+};
+
+std::size_t skewed_rows(const std::filesystem::path& path) {
+  ToyMeasurer toy;
+  const Recording recording = read_recordings({&path, 1}, toy.subject().family);
+  const auto in_toy = match_configs(recording.configs, toy.subject().configs);
+  std::size_t count = 0;
+  for (const Trial& trial : recording.trials) {
+    for (const Timing& timing : trial.timings) {
+      const double true_us = toy.measure(trial.shape, std::array{*in_toy[timing.config]}, 1)[0];
+      count += timing.latency_us > 1.1 * true_us ? 1 : 0;
+    }
+  }
+  return count;
+}
+
+TEST(Control, ASlowStretchIsMeasuredAgainInTheJournalTooAndTold) {
+  for (const double from_s : {0.0, 0.3}) {
+    Throttled measurer(from_s, from_s + 0.12);
+    TuneOptions options = budget(1);
+    options.fresh = true;
+    options.recording = "r.csv";
+    const TuneResult result = run_tuner(measurer, options);
+    EXPECT_THAT(result.warnings, ElementsAre(AllOf(HasSubstr("slower, through throttling"),
+                                                   testing::EndsWith("were measured again"))));
+    EXPECT_LE(result.elapsed_s, 1);
+    EXPECT_EQ(skewed_rows("r.csv"), 0);
+    EXPECT_EQ(skewed_rows(trim(shell("ls cache/journals/*").out)), 0);
+  }
+}
+
+TEST(Control, ASlowdownThatLastsIsTold) {
+  Throttled measurer(0.3, 9);
+  EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, ElementsAre(HasSubstr("could not be")));
+}
+
+TEST(Control, OnASteadyGpuItSaysNothingAndTakesUnderTwoPercent) {
+  Throttled measurer(9, 9);
+  EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, IsEmpty());
+  const auto control =
+      std::ranges::max_element(measurer.lone_s, {}, [](const auto& entry) { return entry.second; });
+  EXPECT_THAT(control->second, AllOf(testing::Gt(0.005), testing::Lt(0.02)));
+}
+
+}  // namespace
+}  // namespace wavetune::test
