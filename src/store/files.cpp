@@ -5,9 +5,11 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <system_error>
 
@@ -45,6 +47,15 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
+/// What a gzip file's last bytes give as its size: of its last member, and modulo 4 GiB.
+std::size_t stated_size(const fs::path& path) {
+  std::array<char, 4> bytes{};
+  std::ifstream(path, std::ios::binary).seekg(-4, std::ios::end).read(bytes.data(), bytes.size());
+  std::size_t size = 0;
+  for (int i = 3; i >= 0; --i) size = size << 8 | static_cast<unsigned char>(bytes[i]);
+  return size;
+}
+
 }  // namespace
 
 std::string read_file(const fs::path& path, std::size_t limit_bytes) {
@@ -52,6 +63,8 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
   if (fs::is_directory(path, ignored)) reject("{} is a folder, not a file", path.string());
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (!file) reject("cannot read {}: {}", path.string(), last_error());
+
+  gzbuffer(file.get(), kChunkBytes);
 
   const auto refuse_size = [&] {
     reject("{} holds more than the limit of {} MiB", path.string(), limit_bytes >> 20);
@@ -70,7 +83,15 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
       lines += std::count(chunk.begin(), chunk.begin() + count, '\n');
       if (size > limit_bytes) refuse_size();
       if (lines > kMostLines) reject("{} has more than {} lines", path.string(), kMostLines);
-      if (size <= kept_bytes) bytes.append(chunk, 0, count);
+      if (size <= kept_bytes) {
+        bytes.append(chunk, 0, count);
+      } else if (size - count <= kept_bytes && gzdirect(file.get()) == 0 &&
+                 stated_size(path) > limit_bytes) {
+        // Unpacking up to the limit would take a second. A file that is cut short ends in any
+        // bytes.
+        reject("{} holds more than the limit of {} MiB, or is cut short", path.string(),
+               limit_bytes >> 20);
+      }
     }
     return size;
   };
