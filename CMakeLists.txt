@@ -49,6 +49,7 @@ wavetune_layer(capi wavetune_store)
 
 wavetune_embed(wavetune_cuda kernel_files "${PROJECT_SOURCE_DIR}/kernels")
 wavetune_embed(wavetune_present core_files "${PROJECT_SOURCE_DIR}/src/select/core")
+wavetune_embed(wavetune_ops shipped_tables "${PROJECT_SOURCE_DIR}/tables")
 target_include_directories(wavetune_ops PUBLIC kernels)
 
 # Always optimised and inlined: an out-of-line copy of shared code built with wider instructions

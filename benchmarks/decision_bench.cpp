@@ -104,7 +104,7 @@ void add_cublas() {
     fmt::print(stderr, "cuBLASLt is not timed: {}\n", error.what());
     return;
   }
-  const std::vector<Shape> shapes = llm_shapes(kShapes, 7);
+  const std::vector<Shape> shapes = llm_shapes(Family::gemm(), kShapes, 7);
   cublas->heuristic_ns({24, 1024, 1024});
   // The library remembers its answers, so the second pass over the same shapes is its cache hit.
   for (const char* name : {"cublaslt_heuristic/new_shape", "cublaslt_heuristic/known_shape"}) {

@@ -100,12 +100,13 @@ def gemm() -> str:
             f"and at most {int(row['peak_gpu_mib']) / 1024:.1f} GiB of GPU memory."
             for row in read(gpu / "tuning.csv")
         )
-        tuned = json.loads((gpu / "gemm.json").read_text())
+        shipped = ROOT / f"tables/gemm-{gpu.name}.json"
+        tuned = json.loads(shipped.read_text())
         parts.append(
             f"**{machine['gpu']}**, driver {machine['driver']}, {tuned['provenance']['compiler']}, "
             f"{machine['cores']} cores, {machine['date']}.\n\n{table(header, lines)}\n\n{costs} "
             f"The wave table keeps {len(tuned['configs'])} configs in "
-            f"{(gpu / 'gemm.json').stat().st_size / 1000:.0f} KB, and its own held-out score is "
+            f"{shipped.stat().st_size / 1000:.0f} KB, and its own held-out score is "
             f"{tuned['held_out']['geomean']:.3f}."
         )
     return "\n\n".join(parts)

@@ -71,7 +71,7 @@ TEST(Chip, AnotherProductNameMatchesAndASimulatorNeverDoes) {
 
   ASSERT_EQ(cli("tune gemm --device sim:h100 --budget 1s").status, 0);
   EXPECT_TRUE(exists(cache_folder() / "tables/gemm-sim-h100.json"));
-  EXPECT_FALSE(exists(installed_table(Family::Kind::gemm, named_device("h100"))));
+  EXPECT_FALSE(exists(installed_table("gemm", named_device("h100"))));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "cuda/process_pool.hpp"
-#include "ops/gemm/space.hpp"
+#include "ops/built_in.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {
@@ -29,23 +29,35 @@ Program tiny(const std::string& value) {
           .defines = {{"VALUE", value}}};
 }
 
-TEST_F(Nvrtc, EveryGemmConfigCompilesWithoutSpillsOrSerialisedMultiplies) {
+/// Each config is compiled in one of its forms, by turns: a type, and for the grouped GEMM with or
+/// without SwiGLU.
+void expect_clean_code(const BuiltIn& kernel) {
   const Device device = named_device("h100");
-  const std::vector<GemmVariant> space = gemm_space(device);
+  const std::vector<Config> space = kernel.tunable(device, DataType::bf16).configs;
   run_in_processes(
       space.size(), 120s,
       [&](std::size_t i) {
-        return compile(space[i].program(device, i % 4 == 0 ? DataType::fp16 : DataType::bf16),
-                       "sm_90")
-            .log;
+        const std::vector<Program> forms = kernel.programs(device, {&space[i], 1});
+        return compile(forms[i % forms.size()], "sm_90").log;
       },
       [&](std::size_t i, const JobResult& result) {
         EXPECT_THAT(result.bytes,
                     AllOf(HasSubstr(" 0 bytes spill stores"), Not(HasSubstr("Performance Loss")),
                           Not(HasSubstr("warning"))))
-            << to_string(space[i].config());
+            << to_string(space[i]);
         return true;
       });
+}
+
+TEST_F(Nvrtc, EveryGemmConfigCompilesWithoutSpillsOrSerialisedMultiplies) {
+  expect_clean_code({Family::Kind::gemm});
+}
+
+TEST_F(Nvrtc, SoDoesEveryGroupedGemmConfig) { expect_clean_code({Family::Kind::grouped_gemm}); }
+
+TEST_F(Nvrtc, SoDoesEveryAttentionConfig) {
+  expect_clean_code({Family::Kind::attention, 64});
+  expect_clean_code({Family::Kind::attention, 128});
 }
 
 TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {

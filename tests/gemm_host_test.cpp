@@ -1,9 +1,10 @@
 #include <set>
 
+#include "ops/built_in.hpp"
 #include "ops/gemm/default_rule.hpp"
 #include "ops/gemm/launch.hpp"
 #include "ops/gemm/space.hpp"
-#include "ops/gemm/table.hpp"
+#include "ops/kernel_set.hpp"
 #include "select/engine.hpp"
 #include "support/support.hpp"
 
@@ -17,7 +18,7 @@ TEST(GemmSpace, OffersEveryKnobAndFitsTheDevice) {
   std::map<std::string, std::set<std::int64_t>> values;
   for (const GemmVariant& variant : gemm_space(device)) {
     EXPECT_EQ(variant.obstacle(device), "");
-    EXPECT_EQ(GemmVariant::from(variant.config()), variant);
+    EXPECT_EQ(GemmVariant().with(variant.config()), variant);
     const Config config = variant.config();
     for (const auto& entry : config.entries()) values[entry.first].insert(config.at(entry.first));
   }
@@ -76,7 +77,7 @@ TEST(Gemm, RefusesBadArgumentsBeforeTouchingTheGpu) {
 
 TEST(Gemm, RefusesAnotherKernelsTableAndAnotherArchitecture) {
   EXPECT_THAT(
-      [] { variants_of(Engine::selector(small_table(Family::Kind::gemm)), named_device("h100")); },
+      [] { BuiltIn::of(Engine::selector(small_table(Family::Kind::gemm)), named_device("h100")); },
       rejects("not for the built-in GEMM"));
   EXPECT_THAT([] { require_hopper(named_device("a100")); },
               testing::ThrowsMessage<Error>(HasSubstr("a100 is sm_80")));

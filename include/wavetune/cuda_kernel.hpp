@@ -20,6 +20,8 @@ struct Buffer {
     weights,
     /// Poisoned before a check; the kernel must write every element.
     output,
+    /// Weights of which a launch reads only a part, such as some experts.
+    sparse_weights,
   };
 
   Role role = Role::input;

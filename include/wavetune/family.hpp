@@ -29,6 +29,7 @@ struct Dimension {
 ///
 /// The built-in families read the tile from the parameters `block_m`, `block_n` and (not in
 /// attention) `block_k`, and use `split_k`, `cluster_m` and `cluster_n` if a config has them.
+/// In attention, `pack_heads` lets up to that many heads with the same keys share a tile's rows.
 struct Family {
   enum class Kind { gemm, grouped_gemm, attention, custom };
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "wavetune/program.hpp"
+#include "wavetune/untuned.hpp"
 
 namespace wavetune {
 
@@ -31,11 +32,12 @@ struct GemmArguments {
 /// loaded on first use, and compiled first if the disk cache lacks it. Any thread may call it.
 class Gemm {
  public:
-  /// Uses the table that `wavetune tune gemm` last made for this GPU, else the default rule.
-  /// Throws Error if the GPU is not a Hopper.
+  /// Uses the table that `wavetune tune gemm` last made for this GPU, else the one that ships for
+  /// it, else the default rule. Throws Error if the GPU is not a Hopper.
   Gemm();
   /// Throws InputError if the table was made for another kernel.
   explicit Gemm(const std::filesystem::path& table);
+  explicit Gemm(Untuned);
 
   /// Starts the product on `stream`, with no workspace and no synchronisation.
   void operator()(const GemmArguments& arguments, Stream stream = nullptr) const;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,6 +44,10 @@ struct TuneOptions : FitOptions {
   /// the budget.
   double kernel_timeout_s = 10;
   double compile_timeout_s = 120;
+
+  /// For grouped_gemm: the standard deviation of the logarithm of the experts' popularity, from 0
+  /// (even) to 10. If not set, each shape draws one from 0.1 to 1.
+  std::optional<double> routing_skew;
 };
 
 struct DroppedConfig {

@@ -2,6 +2,7 @@
 #include "gemm/schedule.cuh"
 #include "gemm/split_k.cuh"
 #include "sm90/pipeline.cuh"
+#include "sm90/product.cuh"
 
 namespace gemm_kernel {
 
@@ -18,8 +19,6 @@ constexpr int kOffsetOfB = BLOCK_M * kBoxRowBytes;
 
 /// Large accumulators need the registers that the producer warpgroup has no use for.
 constexpr bool kMoveRegisters = kConsumers > 1 && kLayout.accumulator_registers() > 80;
-constexpr int kProducerRegisters = kConsumers == 3 ? 32 : 40;
-constexpr int kConsumerRegisters = kConsumers == 3 ? 160 : 232;
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
 
@@ -87,55 +86,17 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
   if constexpr (kMulticast) ring.drain();
 }
 
-/// Starts the multiplications for one stage, as one group.
-__device__ inline void multiply_stage(Sums& sums, OperandTile rows, OperandTile columns,
-                                      bool first) {
-  wgmma_begin();
-#pragma unroll
-  for (int k = 0; k < BLOCK_K; k += 16) {
-    const int offset = k / kBoxK * kBoxBytes + k % kBoxK * 2;
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      sums[slab].multiply<kElement>(rows.plus_bytes(offset + slab * kSlabRows * kBoxRowBytes),
-                                    columns.plus_bytes(offset), k > 0 || !first ? 1 : 0);
-    }
-  }
-  wgmma_commit();
-}
-
-/// Overwrites `sums`. Any other write to them near this loop, even zeroing, makes the assembler
-/// serialise the multiplications, so there is always at least one step.
-__device__ inline void multiply_tile(Sums& sums, SharedAddress shared, Ring& ring, int steps,
-                                     int warp) {
-  const int first_row = warp_row(warp / 4 * 4, 0);
-  const auto rows = OperandTile::at(shared + (kSwap ? kOffsetOfB : 0) + first_row * kBoxRowBytes);
-  const auto columns = OperandTile::at(shared + (kSwap ? 0 : kOffsetOfB));
-  int previous = 0;
-  int step = 0;
-#pragma unroll 1
-  do {
-    const int offset = ring.stage() * kStageBytes;
-    ring.wait_filled();
-    multiply_stage(sums, rows.plus_bytes(offset), columns.plus_bytes(offset), step == 0);
-    // One group stays in flight, so the tensor cores never wait for this loop.
-    wgmma_wait<1>();
-    if (step > 0) ring.release(previous);
-    previous = ring.stage();
-    ring.advance();
-  } while (++step < steps);
-  wgmma_wait<0>();
-#pragma unroll
-  for (auto& slab : sums) slab.pin();
-  ring.release(previous);
-}
-
 __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedAddress shared,
                                Ring ring, const SplitReduction& split, int warp) {
   StagedStore staged(shared + kEpilogueOffset, c, warp);
+  const int first_row = warp_row(warp / 4 * 4, 0);
+  const auto rows = OperandTile::at(shared + (kSwap ? kOffsetOfB : 0) + first_row * kBoxRowBytes);
+  const auto columns = OperandTile::at(shared + (kSwap ? 0 : kOffsetOfB));
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
     Sums sums;
-    multiply_tile(sums, shared, ring, schedule.end_step() - schedule.first_step(), warp);
+    multiply_tile<kElement, kColumns, kBoxes, kBoxBytes>(
+        sums, rows, columns, ring, schedule.end_step() - schedule.first_step());
     if (problem.bias != nullptr && (SPLIT_K == 1 || Schedule::rank() == 0)) {
       add_bias(sums, problem, origin, warp);
     }
@@ -155,8 +116,7 @@ __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedA
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     wavetune_gemm(const __grid_constant__ BoxMaps a, const __grid_constant__ BoxMaps b,
                   const __grid_constant__ BoxMaps c, const __grid_constant__ Problem problem) {
-  extern __shared__ __align__(1024) unsigned char shared_memory[];
-  const SharedAddress shared = shared_address(shared_memory);
+  const SharedAddress shared = shared_base();
   const Ring ring(shared + kBarrierOffset);
   const SplitReduction split(shared + kEpilogueOffset,
                              {shared + kBarrierOffset + 2 * NUM_STAGES * Barrier::kBytes},
@@ -177,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if constexpr (kMulticast) cluster_wait();  // They exist in the blocks that we multicast into.
 
   if (warp >= kConsumerWarps) {
-    if constexpr (kMoveRegisters) shrink_registers<kProducerRegisters>();
+    if constexpr (kMoveRegisters) shrink_producer<kConsumers>();
     if (warp == kConsumerWarps && elect_one()) produce(a, b, problem, shared, ring);
     if (warp == kConsumerWarps + 1 && elect_one()) {
       if constexpr (kStagedStore) prefetch(c);
@@ -185,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     }
     if constexpr (SPLIT_K > 1) cluster_wait();
   } else {
-    if constexpr (kMoveRegisters) grow_registers<kConsumerRegisters>();
+    if constexpr (kMoveRegisters) grow_consumer<kConsumers>();
     consume(c, problem, shared, ring, split, warp);
   }
 }

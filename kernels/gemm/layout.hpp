@@ -1,13 +1,14 @@
-// What the GEMM's host and device code must agree on. Plain C++ with no includes: both compile it.
+// What the GEMM's host and device code must agree on. Plain C++: both compile it.
 #pragma once
+
+#include "sm90/sizes.hpp"
 
 namespace gemm_kernel {
 
-/// Elements of K in one TMA box: the 128 bytes that the swizzle spans.
-constexpr int kBoxK = 64;
-constexpr int kBoxRowBytes = 128;
-/// Rows that one wgmma covers.
-constexpr int kSlabRows = 64;
+using sm90::kBoxK;
+using sm90::kBoxRowBytes;
+using sm90::kSlabRows;
+
 /// Accumulator columns that go out in one TMA store.
 constexpr int kChunkColumns = 64;
 /// One warp's 16 x 8 floats, the unit in which split-K blocks exchange sums.

@@ -15,8 +15,14 @@ struct Barrier {
                  : "memory");
   }
 
-  __device__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  /// Predicated: after a branch that some lanes skip, the compiler can lose track of which values
+  /// are the same in all lanes.
+  __device__ void arrive_if(bool wanted) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+            address),
+        "r"(wanted ? 1 : 0)
+        : "memory");
   }
 
   __device__ void arrive_in_block(int rank) const {
@@ -61,9 +67,30 @@ __device__ inline void cluster_arrive() {
 
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Joins the threads of one warpgroup. Hardware barrier 0 is left to `__syncthreads`.
+/// Joins all threads of the cluster, and orders their shared memory accesses.
+__device__ inline void cluster_sync() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// A hardware barrier that opens once `Threads` threads have called `sync` or `arrive`. Number 0
+/// belongs to `__syncthreads`, and those below kFirstFreeBarrier to `warpgroup_sync`.
+template <int Threads>
+struct NamedBarrier {
+  int number;
+
+  __device__ void sync() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(Threads) : "memory");
+  }
+  __device__ void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(Threads) : "memory");
+  }
+};
+
+constexpr int kFirstFreeBarrier = 4;
+
+/// Joins the threads of one of the first three warpgroups.
 __device__ inline void warpgroup_sync(int warpgroup) {
-  asm volatile("bar.sync %0, %1;" ::"r"(warpgroup + 1), "n"(kWarpgroupThreads) : "memory");
+  NamedBarrier<kWarpgroupThreads>{warpgroup + 1}.sync();
 }
 
 }  // namespace sm90

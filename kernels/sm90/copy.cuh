@@ -16,10 +16,13 @@ struct BoxMaps {
   TensorMap edge;
 };
 
+__device__ inline void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 __device__ inline void prefetch(const BoxMaps& maps) {
-  asm volatile("prefetch.tensormap [%0];\nprefetch.tensormap [%1];" ::"l"(&maps.whole),
-               "l"(&maps.edge)
-               : "memory");
+  prefetch(maps.whole);
+  prefetch(maps.edge);
 }
 
 /// Copies the box at (row, column) to shared memory. Elements outside the tensor arrive as zeros.
@@ -30,6 +33,23 @@ __device__ inline void load_box(SharedAddress to, const TensorMap& map, int row,
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
       "l"(&map), "r"(column), "r"(row), "r"(done.address)
       : "memory");
+}
+
+/// The same for tensors of more dimensions, with the innermost coordinate first.
+template <int Rank>
+__device__ inline void load_box(SharedAddress to, const TensorMap& map, const int (&at)[Rank],
+                                Barrier done) {
+  static_assert(Rank >= 3 && Rank <= 5, "TMA has no such rank");
+#define SM90_LOAD_BOX(RANK, COORDINATES, ...)                                    \
+  asm volatile("cp.async.bulk.tensor." RANK                                      \
+               ".shared::cluster.global.mbarrier::complete_tx::bytes"            \
+               " [%0], [%1, {%3, %4, " COORDINATES "}], [%2];" ::"r"(to),        \
+               "l"(&map), "r"(done.address), "r"(at[0]), "r"(at[1]), __VA_ARGS__ \
+               : "memory")
+  if constexpr (Rank == 3) SM90_LOAD_BOX("3d", "%5", "r"(at[2]));
+  if constexpr (Rank == 4) SM90_LOAD_BOX("4d", "%5, %6", "r"(at[2]), "r"(at[3]));
+  if constexpr (Rank == 5) SM90_LOAD_BOX("5d", "%5, %6, %7", "r"(at[2]), "r"(at[3]), "r"(at[4]));
+#undef SM90_LOAD_BOX
 }
 
 /// As `load_box`, to the same address and barrier in each block whose rank is set in `ranks`.
@@ -71,6 +91,14 @@ __device__ inline void send_to_block(int rank, SharedAddress to, const float* va
       "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]),
       "r"(in_block(done.address, rank))
       : "memory");
+}
+
+/// A masked store to global memory, with no branch to come between it and its neighbours.
+__device__ inline void store_if(bool wanted, void* to, uint4 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          wanted ? 1 : 0),
+      "l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
 }
 
 __device__ inline float4 load_shared_float4(SharedAddress from) {

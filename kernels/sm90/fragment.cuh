@@ -50,4 +50,19 @@ __device__ inline void store_fragments(SharedAddress row, u32 first, u32 second)
   }
 }
 
+/// Stores four fragments, each with its row addresses from the next eight lanes.
+template <bool Transpose>
+__device__ inline void store_fragments(SharedAddress row, const u32 (&four)[4]) {
+  if constexpr (Transpose) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
+        : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                 "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
+                 : "memory");
+  }
+}
+
 }  // namespace sm90

@@ -35,7 +35,14 @@ class Pipeline {
   /// Producer: orders the consumers' last reads of this stage before the copies that refill it.
   /// Returns the barrier on which those copies must complete.
   __device__ Barrier acquire(int bytes) const {
-    empty(stage_).wait(parity_ ^ 1);
+    wait_emptied();
+    return announce(bytes);
+  }
+
+  /// The two halves of `acquire`. What the producer stores between them, consumers see with the
+  /// stage.
+  __device__ void wait_emptied() const { empty(stage_).wait(parity_ ^ 1); }
+  __device__ Barrier announce(int bytes) const {
     full(stage_).arrive_expecting(bytes);
     return full(stage_);
   }
@@ -43,7 +50,7 @@ class Pipeline {
   /// Producer: keeps this block alive until other blocks have made their last arrival in it.
   __device__ void drain() {
     for (int i = 0; i < Stages; ++i) {
-      empty(stage_).wait(parity_ ^ 1);
+      wait_emptied();
       advance();
     }
   }
@@ -54,10 +61,16 @@ class Pipeline {
   /// Consumer, whole warp: this warp reads `stage` no more.
   __device__ void release(int stage) const {
     if constexpr (Blocks == 1) {
-      if (lane_index() == 0) empty(stage).arrive();
+      empty(stage).arrive_if(lane_index() == 0);
     } else {
       if (lane_index() < Blocks) empty(stage).arrive_in_block(lane_index());
     }
+  }
+
+  /// Consumer, whole warp: releases the current stage and goes on to the next.
+  __device__ void finish_stage() {
+    release(stage_);
+    advance();
   }
 
  private:

@@ -12,17 +12,37 @@ using SharedAddress = u32;
 
 constexpr int kWarpThreads = 32;
 constexpr int kWarpgroupThreads = 128;
+constexpr u32 kAllLanes = 0xffffffffU;
 
 __device__ inline SharedAddress shared_address(const void* pointer) {
   return static_cast<SharedAddress>(__cvta_generic_to_shared(pointer));
 }
+
+/// The object that lies `offset` bytes into the block's dynamic shared memory.
+template <typename T>
+__device__ inline T* shared_at(int offset) {
+  extern __shared__ __align__(1024) unsigned char shared_memory[];
+  return reinterpret_cast<T*>(shared_memory + offset);
+}
+
+__device__ inline SharedAddress shared_base() { return shared_address(shared_at<char>(0)); }
 
 __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 
 /// The shuffle tells the compiler that the value is uniform, which keeps descriptors derived from
 /// it in uniform registers.
 __device__ inline int warp_index() {
-  return __shfl_sync(0xffffffffU, static_cast<int>(threadIdx.x / kWarpThreads), 0);
+  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpThreads), 0);
+}
+
+/// The sum of `value` over this lane and those before it.
+__device__ inline u32 running_sum(u32 value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpThreads; distance *= 2) {
+    const u32 before = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += before;
+  }
+  return value;
 }
 
 /// True in one lane of a converged warp, the same lane every time.
@@ -40,14 +60,15 @@ __device__ inline SharedAddress in_block(SharedAddress local, int rank) {
   return remote;
 }
 
-template <int Registers>
-__device__ inline void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+/// These move the registers of a producer warpgroup to two or three consumer warpgroups.
+template <int Consumers>
+__device__ inline void shrink_producer() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Consumers == 3 ? 32 : 40));
 }
 
-template <int Registers>
-__device__ inline void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+template <int Consumers>
+__device__ inline void grow_consumer() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Consumers == 3 ? 160 : 232));
 }
 
 }  // namespace sm90

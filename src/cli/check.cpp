@@ -4,9 +4,7 @@
 #include "cli/progress_bar.hpp"
 #include "cuda/cuda_measurer.hpp"
 #include "cuda/driver.hpp"
-#include "ops/gemm/space.hpp"
-#include "ops/gemm/table.hpp"
-#include "ops/gemm/tunable.hpp"
+#include "ops/built_in.hpp"
 #include "present/report.hpp"
 #include "select/engine.hpp"
 #include "select/fail.hpp"
@@ -26,11 +24,9 @@ std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const s
         table.family, device.substr(detail::kSimulated.size()), options.memory_limit_bytes);
   }
   if (!device.empty()) detail::reject("--device takes sim:NAME; leave it out for this GPU");
-  detail::variants_of(selector, table.device);
+  const auto kernel = detail::BuiltIn::of(selector, table.device);
   const detail::Device gpu = detail::current_device();
-  const auto kernel_for = [&](DataType type) {
-    return detail::tunable_gemm(gpu, type, detail::gemm_space(gpu));
-  };
+  const auto kernel_for = [&](DataType type) { return kernel.tunable(gpu, type); };
   const bool fp16 =
       detail::kernel_fingerprint(kernel_for(DataType::fp16)) == table.provenance.kernel_fingerprint;
   return std::make_unique<detail::CudaMeasurer>(kernel_for(fp16 ? DataType::fp16 : DataType::bf16),

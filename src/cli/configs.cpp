@@ -1,7 +1,8 @@
 #include "cli/command.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/compiler.hpp"
-#include "ops/gemm/table.hpp"
+#include "ops/built_in.hpp"
+#include "ops/grouped_gemm/moe.hpp"
 #include "select/engine.hpp"
 #include "select/fail.hpp"
 #include "store/csv.hpp"
@@ -12,21 +13,23 @@ namespace {
 
 void compile_ahead(const Selector& selector) {
   const detail::Device& device = detail::Engine::of(selector).table().device;
-  std::vector<Program> programs;
-  for (const detail::GemmVariant& variant : variants_of(selector, device)) {
-    for (const DataType type : {DataType::bf16, DataType::fp16})
-      programs.push_back(variant.program(device, type));
+  std::vector<Program> programs =
+      detail::BuiltIn::of(selector, device).programs(device, selector.configs());
+  if (selector.family().kind == Family::Kind::grouped_gemm) {
+    for (const DataType type : {DataType::bf16, DataType::fp16}) {
+      programs.push_back(detail::moe_program(detail::kDispatchKernel, type));
+    }
   }
   {
     ProgressBar bar;
     std::size_t done = 0;
-    detail::compile_in_parallel(
-        programs, device.architecture, [&](std::size_t index, const std::string& error) {
-          if (!error.empty())
-            detail::fail("[{}] {}", to_string(selector.configs()[index / 2]), error);
-          bar.show("compiling", ++done, programs.size());
-          return true;
-        });
+    detail::compile_in_parallel(programs, device.architecture,
+                                [&](std::size_t index, const std::string& error) {
+                                  if (!error.empty())
+                                    detail::fail("{}: {}", programs[index].entry, error);
+                                  bar.show("compiling", ++done, programs.size());
+                                  return true;
+                                });
   }
   note(fmt::format("{} kernels are ready in {}", programs.size(), detail::cache_folder().string()));
 }
@@ -51,7 +54,7 @@ Command configs_command() {
       "configs",
       "List every config that a table can pick, as CSV",
       {table_option(),
-       {"--compile", "", "For the built-in GEMM: also compile them into the cache; needs no GPU",
+       {"--compile", "", "For a built-in kernel: also compile them into the cache; needs no GPU",
         Option::Count::flag}},
       {"configs gemm.json", "configs gemm.json --compile"},
       run};

@@ -2,8 +2,9 @@
 #include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/driver.hpp"
-#include "ops/gemm/space.hpp"
-#include "ops/gemm/tunable.hpp"
+#include "ops/attention/launch.hpp"
+#include "ops/attention/tunable.hpp"
+#include "ops/built_in.hpp"
 #include "select/engine.hpp"
 #include "select/fail.hpp"
 #include "select/shapes.hpp"
@@ -24,16 +25,38 @@ using detail::reject;
 
 /// The paper's plan measures every config on hundreds of large shapes.
 constexpr double kBilinearBudgetS = 170;
-constexpr std::int64_t kGemmAlignment = 8;
+
+bool simulated(const Arguments& arguments) {
+  return arguments.text("--device").starts_with(kSimulated);
+}
+
+/// Attention's head size is the one asked for, else that of the model or of the listed shapes.
+detail::BuiltIn chosen_kernel(const Arguments& arguments, Family::Kind kind,
+                              const Workload& workload) {
+  if (kind != Family::Kind::attention || simulated(arguments)) {
+    refuse_options(arguments, {"--head-dim"}, "but for attention on a real GPU");
+    return {kind};
+  }
+  const std::int64_t usual =
+      workload.empty() ? 128 : workload.front().shape[detail::kHeadDimColumn];
+  const std::int64_t head_dim = arguments.integer("--head-dim", usual, 1, INT32_MAX);
+  detail::validate_head_dim(head_dim);
+  return {kind, static_cast<int>(head_dim)};
+}
+
+void leave_out_unfit(Workload& workload, const detail::BuiltIn& kernel) {
+  const std::size_t unfit = std::erase_if(
+      workload, [&](const WeightedShape& entry) { return !kernel.takes(entry.shape); });
+  if (unfit == 0) return;
+  const std::string rule = kernel.kind == Family::Kind::attention
+                               ? fmt::format("a head_dim of {}", kernel.head_dim)
+                               : "N and K in multiples of 8, and at most 1024 experts";
+  if (workload.empty()) reject("none of the shapes can be tuned: the kernel takes {}", rule);
+  warn(fmt::format("left out {} shapes: the kernel takes {}", unfit, rule));
+}
 
 Workload model_workload(const Arguments& arguments, const Family& family) {
   Workload workload = detail::workload_of(read_model(arguments, "--hf-config"), family);
-  if (family.kind == Family::Kind::gemm && !arguments.text("--device").starts_with(kSimulated)) {
-    const std::size_t unfit = std::erase_if(workload, [](const WeightedShape& entry) {
-      return entry.shape[1] % kGemmAlignment != 0 || entry.shape[2] % kGemmAlignment != 0;
-    });
-    if (unfit > 0) warn("left out the layers whose N or K is not a multiple of 8");
-  }
   if (workload.empty()) {
     reject("{} has no {} to tune", arguments.text("--hf-config"), detail::family_name(family.kind));
   }
@@ -62,19 +85,21 @@ TuneOptions read_options(const Arguments& arguments, const Family& family) {
                0x1p50));
   options.cold_weights = !arguments.has("--warm-weights");
   options.fresh = arguments.has("--fresh");
+  if (family.kind != Family::Kind::grouped_gemm) {
+    refuse_options(arguments, {"--skew"}, "but for grouped_gemm");
+  } else if (arguments.has("--skew")) {
+    const std::vector<double> skew = arguments.numbers("--skew");
+    if (skew.size() != 1) reject("--skew takes one number");
+    options.routing_skew = skew.front();
+  }
   options.recording = arguments.text("--recording");
   options.seed = arguments.integer("--seed", 0, 0, INT32_MAX);
   detail::validate_options(options, family);
   return options;
 }
 
-CudaKernel built_in_kernel(const Arguments& arguments, const Family& family,
+CudaKernel built_in_kernel(const Arguments& arguments, const detail::BuiltIn& kernel,
                            detail::Device& device) {
-  if (family.kind != Family::Kind::gemm) {
-    reject(
-        "there is no built-in {} kernel; use --device sim:h100, or `wavetune fit` on a recording",
-        detail::family_name(family.kind));
-  }
   const std::string type = arguments.text("--dtype", "bf16");
   if (type != "bf16" && type != "fp16") reject("--dtype takes bf16 or fp16, not {}", quote(type));
   const std::string wanted =
@@ -88,8 +113,7 @@ CudaKernel built_in_kernel(const Arguments& arguments, const Family& family,
     reject("--device asks for {}, but this GPU is {}; leave the option out to tune for it", wanted,
            device.name);
   }
-  return detail::tunable_gemm(device, type == "bf16" ? DataType::bf16 : DataType::fp16,
-                              detail::gemm_space(device));
+  return kernel.tunable(device, type == "bf16" ? DataType::bf16 : DataType::fp16);
 }
 
 void report_trouble(const TuneResult& result) {
@@ -117,6 +141,7 @@ void run(const Arguments& arguments) {
     reject("a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
   const Family family = detail::built_in_family(kind);
   TuneOptions options = read_options(arguments, family);
+  const detail::BuiltIn built_in = chosen_kernel(arguments, kind, options.workload);
   if (arguments.has("--output"))
     require_output(
         arguments.text("--output"),
@@ -128,18 +153,20 @@ void run(const Arguments& arguments) {
   detail::Device device;
   std::optional<detail::SimMeasurer> simulator;
   CudaKernel kernel;
-  if (const std::string name = arguments.text("--device"); name.starts_with(kSimulated)) {
+  if (simulated(arguments)) {
+    const std::string name = arguments.text("--device");
     refuse_options(arguments, {"--dtype", "--warm-weights"}, "on a simulated device");
     device = simulator.emplace(family, name.substr(kSimulated.size()), options.memory_limit_bytes)
                  .subject()
                  .device;
   } else {
-    kernel = built_in_kernel(arguments, family, device);
+    leave_out_unfit(options.workload, built_in);
+    kernel = built_in_kernel(arguments, built_in, device);
   }
 
   std::filesystem::path output = arguments.text("--output");
   if (!arguments.has("--output")) {
-    output = detail::installed_table(kind, device);
+    output = detail::installed_table(built_in.name(), device);
     std::error_code reported_below;
     create_directories(output.parent_path(), reported_below);
     require_output(output, {});
@@ -185,17 +212,18 @@ Command tune_command() {
       "tune",
       "Profile a built-in kernel and write its table",
       with_model_options(with_fit_options({
-          {"family", "FAMILY",
-           "gemm (the default with --hf-config); on a simulated device also grouped_gemm or "
-           "attention"},
+          {"family", "FAMILY", "gemm (the default with --hf-config), grouped_gemm or attention"},
           {"--hf-config", "FILE", "Centre the plan on this Hugging Face model's layers"},
-          {"-o,--output", "FILE", "The table (default: where wavetune::gemm looks for it)"},
+          {"-o,--output", "FILE", "The table (default: where the built-in kernel looks for it)"},
           {"--device", "NAME",
            "The GPU that must be present, such as h100; or sim:NAME for a simulated a100, h20, "
            "h100, h200, b200, mi308x or mi355x"},
           {"--budget", "TIME",
            "Such as 60s or 5m, compiling included (default 60s; bilinear 170s)"},
           {"--dtype", "TYPE", "bf16 (the default) or fp16; either table serves both"},
+          {"--head-dim", "N", "attention: 64 or 128 (the default); each has a table of its own"},
+          {"--skew", "S",
+           "grouped_gemm: the deviation of the experts' log popularity (default: 0.1 to 1)"},
           {"--warm-weights", "", "Let weights stay in L2 between launches", Option::Count::flag},
           {"--memory", "SIZE", "The most GPU memory for test data (default 6GiB)"},
           {"--fresh", "", "Forget earlier measurements instead of adding to them",

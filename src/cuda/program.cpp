@@ -12,6 +12,10 @@ namespace {
 constexpr int kStaticSharedBytes = 1;
 constexpr int kRegisters = 4;
 constexpr int kMaxDynamicSharedBytes = 8;
+constexpr int kAllowLargeClusters = 14;
+
+/// Larger clusters must be asked for.
+constexpr int kPortableClusterBlocks = 8;
 
 struct Unload {
   void operator()(void* module) const { detail::driver().unload_module(module); }
@@ -63,6 +67,10 @@ CompiledKernel::CompiledKernel(const Program& program) {
   state->launch.block.x = program.threads;
   state->launch.shared_bytes = program.shared_bytes;
   int active = 0;
+  if (program.cluster_blocks > kPortableClusterBlocks) {
+    check(api.set_function_attribute(state->function, kAllowLargeClusters, 1),
+          "asking for a large cluster");
+  }
   if (program.cluster_blocks > 1) {
     state->cluster.value = {static_cast<unsigned>(program.cluster_blocks), 1, 1};
     state->launch.grid.x = program.cluster_blocks;

@@ -4,24 +4,29 @@
 
 namespace wavetune::detail {
 
-TensorMap make_tensor_map(const Matrix& matrix, int box_rows, int box_columns) {
+TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes) {
   // The driver's CU_TENSOR_MAP_* constants.
   constexpr int kUint16 = 1;
   constexpr int kNone = 0;
   constexpr int kSwizzle128 = 3;
   constexpr int kPromoteTo256Bytes = 3;
+  constexpr std::size_t kMostAxes = 5;
 
-  const std::array<std::uint64_t, 2> extents{static_cast<std::uint64_t>(matrix.columns),
-                                             static_cast<std::uint64_t>(matrix.rows)};
-  const auto stride_bytes = static_cast<std::uint64_t>(matrix.row_stride) * 2;
-  const std::array<unsigned, 2> box{static_cast<unsigned>(box_columns),
-                                    static_cast<unsigned>(box_rows)};
-  const std::array<unsigned, 2> steps{1, 1};
+  std::array<std::uint64_t, kMostAxes> extents{};
+  std::array<std::uint64_t, kMostAxes> stride_bytes{};
+  std::array<unsigned, kMostAxes> box{};
+  const std::array<unsigned, kMostAxes> steps{1, 1, 1, 1, 1};
+  unsigned rank = 0;
+  for (const BoxAxis& axis : axes) {
+    extents.at(rank) = axis.length;
+    stride_bytes.at(rank) = axis.stride * 2;
+    box.at(rank++) = axis.box;
+  }
   TensorMap map;
-  check(driver().encode_tensor_map(
-            &map, kUint16, 2, matrix.data, extents.data(), &stride_bytes, box.data(), steps.data(),
-            kNone, box_columns == 64 ? kSwizzle128 : kNone, kPromoteTo256Bytes, kNone),
-        "describing a matrix to TMA");
+  check(driver().encode_tensor_map(&map, kUint16, rank, data, extents.data(), &stride_bytes[1],
+                                   box.data(), steps.data(), kNone,
+                                   box[0] == 64 ? kSwizzle128 : kNone, kPromoteTo256Bytes, kNone),
+        "describing a tensor to TMA");
   return map;
 }
 

@@ -1,8 +1,10 @@
-// Descriptors for TMA copies of row-major matrices of 16-bit elements.
+// Descriptors for TMA copies of tensors of 16-bit elements.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <initializer_list>
 
 namespace wavetune::detail {
 
@@ -10,6 +12,18 @@ namespace wavetune::detail {
 struct alignas(128) TensorMap {
   std::array<std::uint64_t, 16> opaque{};
 };
+
+/// One dimension of a tensor, and how much of it a box covers.
+struct BoxAxis {
+  std::int64_t length;
+  /// In elements.
+  std::int64_t stride;
+  int box;
+};
+
+/// Up to five axes, the innermost first; its stride must be 1. A box of 64 columns is swizzled over
+/// its 128 bytes; a narrower one is not swizzled.
+TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes);
 
 struct Matrix {
   const void* data;
@@ -19,7 +33,24 @@ struct Matrix {
   std::int64_t row_stride;
 };
 
-/// A box of 64 columns is swizzled over its 128 bytes; a narrower one is not swizzled.
-TensorMap make_tensor_map(const Matrix& matrix, int box_rows, int box_columns);
+inline TensorMap make_tensor_map(const Matrix& matrix, int box_rows, int box_columns) {
+  return make_tensor_map(
+      matrix.data, {{matrix.columns, 1, box_columns}, {matrix.rows, matrix.row_stride, box_rows}});
+}
+
+/// As in sm90/copy.cuh.
+struct BoxMaps {
+  TensorMap whole;
+  TensorMap edge;
+};
+
+/// For `length` cut into boxes of `box`. Kernels prefetch both maps, so one that is not needed is a
+/// copy of the other.
+template <typename MakeMap>
+BoxMaps box_maps(std::int64_t length, int box, const MakeMap& make_map) {
+  const TensorMap whole = make_map(static_cast<int>(std::min<std::int64_t>(length, box)));
+  const auto rest = static_cast<int>(length % box);
+  return {whole, rest == 0 || length < box ? whole : make_map(rest)};
+}
 
 }  // namespace wavetune::detail

@@ -39,7 +39,9 @@ TestData::PoolKey TestData::pool_of(const Buffer& buffer) {
 }
 
 bool TestData::rotates(const Buffer& buffer) const {
-  return cold_weights_ && buffer.role == Buffer::Role::weights && !buffer.value;
+  const bool weights =
+      buffer.role == Buffer::Role::weights || buffer.role == Buffer::Role::sparse_weights;
+  return cold_weights_ && weights && !buffer.value;
 }
 
 std::map<TestData::PoolKey, TestData::Demand> TestData::demands(
@@ -110,6 +112,11 @@ std::span<void* const> TestData::next() {
     if (!rotates(buffers_[i])) continue;
     Pool& pool = pools_[pool_of(buffers_[i])];
     const std::int64_t bytes = padded_bytes(buffers_[i]);
+    if (buffers_[i].role == Buffer::Role::sparse_weights) {
+      // Going round whole buffers would bring the same few parts back while L2 still has them.
+      const std::int64_t places = (pool.memory.bytes() - pool.ring_start - bytes) / kAlignment + 1;
+      pool.cursor = pool.ring_start + static_cast<std::int64_t>(random_.below(places)) * kAlignment;
+    }
     if (pool.cursor < pool.ring_start || pool.cursor + bytes > pool.memory.bytes()) {
       pool.cursor = pool.ring_start;
     }

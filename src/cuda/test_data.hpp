@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/memory.hpp"
+#include "select/numbers.hpp"
 #include "wavetune/cuda_kernel.hpp"
 
 namespace wavetune::detail {
@@ -63,6 +64,7 @@ class TestData {
   std::int64_t limit_bytes_;
   std::int64_t peak_bytes_ = 0;
   RandomFill fill_;
+  Random random_{1};
   std::map<PoolKey, Pool> pools_;
   std::vector<Buffer> buffers_;
   std::vector<void*> addresses_;

@@ -28,8 +28,8 @@ constexpr std::size_t kCausal = 6;
 
 }  // namespace
 
-ShapeSampler::ShapeSampler(Family family, std::uint64_t seed)
-    : family_(std::move(family)), random_(seed) {}
+ShapeSampler::ShapeSampler(Family family, std::uint64_t seed, std::optional<double> routing_skew)
+    : family_(std::move(family)), random_(seed), routing_skew_(routing_skew) {}
 
 Shape ShapeSampler::anywhere() {
   Shape point;
@@ -88,7 +88,7 @@ Shape ShapeSampler::shape_at(Shape point) {
 }
 
 Shape ShapeSampler::route(std::int64_t experts, std::int64_t rows) {
-  const double skew = random_.log_uniform(0.1, 1.0);
+  const double skew = routing_skew_ ? *routing_skew_ : random_.log_uniform(0.1, 1.0);
   std::vector<double> cumulative(experts);
   double total = 0;
   for (double& sum : cumulative) sum = total += std::exp(skew * random_.normal());

@@ -1,6 +1,8 @@
 // Random shapes of a family.
 #pragma once
 
+#include <optional>
+
 #include "select/numbers.hpp"
 #include "select/shapes.hpp"
 
@@ -9,7 +11,8 @@ namespace wavetune::detail {
 /// Every shape that it gives is valid.
 class ShapeSampler {
  public:
-  ShapeSampler(Family family, std::uint64_t seed);
+  /// See TuneOptions for `routing_skew`.
+  ShapeSampler(Family family, std::uint64_t seed, std::optional<double> routing_skew = {});
 
   /// Log-uniform in each of the family's ranges.
   Shape anywhere();
@@ -34,6 +37,7 @@ class ShapeSampler {
 
   Family family_;
   Random random_;
+  std::optional<double> routing_skew_;
 };
 
 }  // namespace wavetune::detail

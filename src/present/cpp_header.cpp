@@ -123,9 +123,9 @@ std::string tile_code(const Table& table) {
       tilings(table.family, table.configs),
       [&](const Tiling& tiling) {
         const core::Tile& tile = tiling.tile();
-        return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", tile.m, tile.n, tile.k,
+        return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", tile.m, tile.n, tile.k,
                            tile.split_k, tile.cluster_m, tile.cluster_n, formula(tile.blocks),
-                           formula(tile.loops), formula(tile.bytes));
+                           formula(tile.loops), formula(tile.bytes), tile.pack_heads);
       },
       ",\n    ");
   return fmt::format(

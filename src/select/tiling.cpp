@@ -37,7 +37,9 @@ Tiling::Tiling(const Family& family, const Config& config) {
     tile.m = tile_parameter(config, "block_m", true);
     tile.n = tile_parameter(config, "block_n", true);
     tile.split_k = tile_parameter(config, "split_k", false);
-    if (family.kind != Family::Kind::attention) {
+    if (family.kind == Family::Kind::attention) {
+      tile.pack_heads = std::min(tile_parameter(config, "pack_heads", false), tile.m);
+    } else {
       tile.k = tile_parameter(config, "block_k", true);
       tile.cluster_m = tile_parameter(config, "cluster_m", false);
       tile.cluster_n = tile_parameter(config, "cluster_n", false);
@@ -55,7 +57,7 @@ std::vector<Tiling> tilings(const Family& family, std::span<const Config> config
 
 Config macro_of(const Family& family, const Config& config) {
   std::vector<std::string> names{"block_m", "block_n", "block_k", "split_k"};
-  if (family.kind == Family::Kind::attention) std::erase(names, "block_k");
+  if (family.kind == Family::Kind::attention) names[2] = "pack_heads";
   if (family.kind == Family::Kind::custom) {
     names = Expression(family.blocks).names();
     const Expression loops(family.loops);

@@ -251,9 +251,8 @@ Table parse_table(std::string text) {
   }
 }
 
-std::filesystem::path installed_table(Family::Kind family, const Device& device) {
-  return cache_folder() / "tables" /
-         fmt::format("{}-{}.json", family_name(family), short_name(device));
+std::filesystem::path installed_table(std::string_view kernel, const Device& device) {
+  return cache_folder() / "tables" / fmt::format("{}-{}.json", kernel, short_name(device));
 }
 
 }  // namespace detail

@@ -16,6 +16,6 @@ std::string to_json(const Table& table);
 Table parse_table(std::string text);
 
 /// Where `wavetune tune` puts a table when it is given no path, and the built-in kernels look.
-std::filesystem::path installed_table(Family::Kind family, const Device& device);
+std::filesystem::path installed_table(std::string_view kernel, const Device& device);
 
 }  // namespace wavetune::detail

@@ -41,6 +41,7 @@ struct Campaign {
   Costs costs;
   /// The budget's clock.
   std::function<double()> clock_s = [] { return 0.0; };
+  std::optional<double> routing_skew = {};
 };
 
 }  // namespace wavetune::detail

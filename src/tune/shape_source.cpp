@@ -9,8 +9,8 @@ ShapeSource::ShapeSource(const Campaign& campaign, Workload workload)
       any_tiling_(campaign.subject.family, campaign.subject.configs[campaign.ready.front()]),
       workload_(std::move(workload)),
       // A second run must not draw the first run's shapes again.
-      sampler_(campaign.subject.family,
-               campaign.seed * 1'000'003 + campaign.journal.shape_count()) {
+      sampler_(campaign.subject.family, campaign.seed * 1'000'003 + campaign.journal.shape_count(),
+               campaign.routing_skew) {
   random().shuffle(workload_);
   std::ranges::stable_sort(workload_, std::greater{}, &WeightedShape::weight);
   double total = 0;

@@ -80,7 +80,8 @@ class Run {
             journal_,
             options_.seed,
             measurer_.costs(),
-            [this] { return measurer_.clock_s(); }};
+            [this] { return measurer_.clock_s(); },
+            options_.routing_skew};
   }
 
   [[nodiscard]] double seconds_until(double share) const {
@@ -290,6 +291,9 @@ void validate_options(const TuneOptions& options, const Family& family) {
     if (!(seconds >= 0.01 && seconds <= 1e7)) {
       reject("the {} timeout must be from 0.01 to 10^7 seconds, not {}", what, seconds);
     }
+  }
+  if (const double skew = options.routing_skew.value_or(0); !(skew >= 0 && skew <= 10)) {
+    reject("the routing skew must be from 0 to 10, not {}", skew);
   }
   if (options.memory_limit_bytes <= 0) reject("the memory limit must be above 0");
   if (!options.recording.empty()) require_writable(options.recording);

@@ -1,8 +1,7 @@
 #include <thread>
 
-#include "cuda/compiler.hpp"
-#include "cuda/cuda_measurer.hpp"
-#include "gpu/gpu_test.hpp"
+#include "gpu/arrays.hpp"
+#include "ops/built_in.hpp"
 #include "ops/gemm/default_rule.hpp"
 #include "ops/gemm/launch.hpp"
 #include "ops/gemm/space.hpp"
@@ -16,11 +15,6 @@ using namespace detail;
 /// Counts the elements of C that are further from a double-precision product than rounding and
 /// fp32 summation explain, and the padding elements that are no longer poisoned.
 constexpr const char* kReference = R"(
-__device__ double widen(unsigned short bits, bool half) {
-  float value = __uint_as_float(unsigned(bits) << 16);
-  if (half) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
-}
 extern "C" __global__ void count_wrong(const unsigned short* a, const unsigned short* b, const unsigned short* c,
     const unsigned short* bias, long long m, long long n, long long k, long long lda, long long ldb, long long ldc,
     bool half, unsigned long long* wrong) {
@@ -54,23 +48,16 @@ class Product {
   }
 
   const GemmArguments& poisoned() {
-    poison(c_.data(), c_.bytes());
-    check(driver().synchronize(), "poisoning");
+    poison_now(c_);
     return arguments_;
   }
 
   [[nodiscard]] std::uint64_t wrong_elements() const {
     static const CompiledKernel kCount(
-        {.source = kReference, .entry = "count_wrong", .threads = 256});
-    const DeviceMemory counter(8);
+        {.source = kWiden + kReference, .entry = "count_wrong", .threads = 256});
     const GemmArguments& x = arguments_;
-    check(driver().synchronize(), "running the GEMM");
-    check(driver().set_bytes(counter.data(), 0, 8), "clearing");
-    kCount.launch({static_cast<unsigned>(kCount.wave_blocks())}, nullptr, x.a, x.b, x.c, x.bias,
-                  x.m, x.n, x.k, x.lda, x.ldb, x.ldc, x.type == DataType::fp16, counter.data());
-    std::uint64_t wrong = 0;
-    check(driver().download(&wrong, counter.data(), 8), "checking");
-    return wrong;
+    return count_with(kCount, x.a, x.b, x.c, x.bias, x.m, x.n, x.k, x.lda, x.ldb, x.ldc,
+                      x.type == DataType::fp16);
   }
 
   [[nodiscard]] std::vector<double> first_row() const {
@@ -113,23 +100,14 @@ class GemmKernel : public OnHopper {
           << to_string(variants[i].config()) << " on " << x.m << 'x' << x.n << 'x' << x.k;
     }
   }
-
-  void expect_all_admitted(std::span<const GemmVariant> variants, DataType type) {
-    CudaMeasurer measurer(tunable_gemm(device_, type, variants), true, 1 << 30);
-    const auto outcomes =
-        measurer.prepare(indices(variants.size()), [](std::size_t) { return true; });
-    EXPECT_EQ(outcomes.size(), variants.size());
-    for (const Readiness& outcome : outcomes)
-      EXPECT_EQ(outcome.failure, "") << to_string(variants[outcome.config].config());
-  }
 };
 
 TEST_F(GemmKernel, EveryConfigOfTheSpaceIsRightInFp16) {
-  expect_all_admitted(gemm_space(device_), DataType::fp16);
+  expect_all_admitted(tunable_gemm(device_, DataType::fp16, gemm_space(device_)));
 }
 
 TEST_F(GemmKernel, EveryConfigOfTheDefaultRuleIsRight) {
-  expect_all_admitted(DefaultRule(device_).variants(), DataType::bf16);
+  expect_all_admitted(tunable_gemm(device_, DataType::bf16, DefaultRule(device_).variants()));
 }
 
 TEST_F(GemmKernel, RaggedEdgesStridesAndBias) {
@@ -202,12 +180,17 @@ TEST_F(GemmKernel, PinningSplitKFixesTheOrderOfSummation) {
   }
 }
 
-TEST_F(GemmKernel, WithoutATableThePublicCallUsesTheDefaultRuleFromAnyThread) {
+TEST_F(GemmKernel, ThePublicCallUsesTheShippedTableFromAnyThread) {
   Product product({300, 1024, 520}, DataType::bf16, true);
   std::jthread([&, arguments = product.poisoned()] { gemm(arguments); }).join();
   EXPECT_EQ(product.wrong_elements(), 0);
   const DefaultRule rule(device_);
-  EXPECT_EQ(Gemm().config(300, 1024, 520), rule.variants()[rule.pick(300, 1024, 520)].config());
+  if (const auto table = BuiltIn().shipped_table(device_)) {
+    EXPECT_EQ(Gemm().config(300, 1024, 520),
+              table->configs()[table->select(GemmShape{300, 1024, 520}).config]);
+  }
+  EXPECT_EQ(Gemm(Untuned()).config(300, 1024, 520),
+            rule.variants()[rule.pick(300, 1024, 520)].config());
 }
 
 TEST_F(GemmKernel, ATunedTableIsFoundAndRunsInAGraphOnTheCallersStream) {
@@ -217,24 +200,11 @@ TEST_F(GemmKernel, ATunedTableIsFoundAndRunsInAGraphOnTheCallersStream) {
   EXPECT_EQ(tuned_gemm.config(77, 1024, 4096).at("split_k"), 2);
   tuned_gemm.warm_up();
 
-  const SharedLibrary& library = driver().library;
-  int (*create_stream)(Stream*, unsigned) = library["cuStreamCreate"];
-  int (*begin_capture)(Stream, int) = library["cuStreamBeginCapture_v2"];
-  int (*end_capture)(Stream, void**) = library["cuStreamEndCapture"];
-  int (*instantiate)(void**, void*, unsigned long long) = library["cuGraphInstantiateWithFlags"];
-  int (*launch_graph)(void*, Stream) = library["cuGraphLaunch"];
-  Stream stream = nullptr;
-  void* graph = nullptr;
-  void* runnable = nullptr;
   Product product({77, 1024, 4096}, DataType::bf16, false);
   const GemmArguments arguments = product.poisoned();
-  check(create_stream(&stream, 1), "creating a stream");
-  check(begin_capture(stream, 0), "capturing");
-  tuned_gemm(arguments, stream);
-  check(end_capture(stream, &graph), "capturing");
+  const auto replay = captured([&](Stream stream) { tuned_gemm(arguments, stream); });
   EXPECT_EQ(product.wrong_elements(), 77 * 1024);
-  check(instantiate(&runnable, graph, 0), "instantiating");
-  check(launch_graph(runnable, stream), "replaying");
+  replay();
   EXPECT_EQ(product.wrong_elements(), 0);
 }
 

@@ -1,59 +1,14 @@
 #include "ops/gemm/launch.hpp"
 
-#include "cuda/memory.hpp"
 #include "cuda/tensor_map.hpp"
+#include "ops/operands.hpp"
 #include "select/fail.hpp"
 #include "select/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {
 
-/// TMA's coordinates are 32-bit, and a tile may start a little past the edge.
-constexpr std::int64_t kLongestSide = std::int64_t{1} << 30;
-/// TMA's strides have 40 bits.
-constexpr std::int64_t kLongestStride = (std::int64_t{1} << 39) - 8;
 constexpr std::int64_t kMostBlocks = std::int64_t{1} << 30;
-
-std::int64_t stride_or(std::int64_t stride, std::int64_t packed) {
-  return stride == 0 ? packed : stride;
-}
-
-void validate_side(const char* name, std::int64_t value) {
-  if (value < 8 || value > kLongestSide || value % 8 != 0) {
-    reject("{} must be a multiple of 8 from 8 to 2^30 (TMA moves rows of 16 bytes), not {}", name,
-           value);
-  }
-}
-
-void validate_address(const char* name, const void* data, unsigned alignment) {
-  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
-    reject("{} must be {}-byte aligned, but is at {}", name, alignment, data);
-  }
-}
-
-void validate_matrix(const char* name, const void* data, std::int64_t stride, std::int64_t width) {
-  if (data == nullptr) reject("{} is null", name);
-  validate_address(name, data, 16);
-  if (stride != 0 && (stride < width || stride > kLongestStride || stride % 8 != 0)) {
-    reject("ld{} must be 0, or a multiple of 8 from the row's length ({}) to below 2^39, not {}",
-           name, width, stride);
-  }
-}
-
-/// As in sm90/copy.cuh.
-struct BoxMaps {
-  TensorMap whole;
-  TensorMap edge;
-};
-
-/// For `length` cut into boxes of `box`. The kernel prefetches both maps, so one that is not needed
-/// is a copy of the other.
-template <typename MakeMap>
-BoxMaps box_maps(std::int64_t length, int box, const MakeMap& make_map) {
-  const TensorMap whole = make_map(static_cast<int>(std::min<std::int64_t>(length, box)));
-  const auto rest = static_cast<int>(length % box);
-  return {whole, rest == 0 || length < box ? whole : make_map(rest)};
-}
 
 BoxMaps load_maps(const Matrix& matrix, int box_rows) {
   return box_maps(matrix.rows, box_rows,
@@ -103,32 +58,22 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
 
 }  // namespace
 
-void require_hopper(const Device& device) {
-  if (device.architecture != "sm_90") {
-    fail("the built-in GEMM needs a Hopper GPU (sm_90, such as an H100 or H200); {} is {}",
-         device.name, device.architecture);
-  }
-}
-
 void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k) {
   if (m < 0) reject("m must be at least 0, not {}", m);
   validate_side("n", n);
   validate_side("k", k);
 }
 
-void validate_gemm_type(DataType type) {
-  if (type != DataType::bf16 && type != DataType::fp16) {
-    reject("the GEMM takes bf16 or fp16, not {}", type_name(type));
-  }
-}
-
 void validate_gemm(const GemmArguments& arguments) {
   validate_gemm_size(arguments.m, arguments.n, arguments.k);
-  validate_gemm_type(arguments.type);
+  validate_element(GemmVariant::kTitle, arguments.type);
   if (arguments.m == 0) return;  // Frameworks give empty tensors a null address.
-  validate_matrix("a", arguments.a, arguments.lda, arguments.k);
-  validate_matrix("b", arguments.b, arguments.ldb, arguments.k);
-  validate_matrix("c", arguments.c, arguments.ldc, arguments.n);
+  validate_array("a", arguments.a);
+  validate_array("b", arguments.b);
+  validate_array("c", arguments.c);
+  validate_stride("lda", arguments.lda, arguments.k);
+  validate_stride("ldb", arguments.ldb, arguments.k);
+  validate_stride("ldc", arguments.ldc, arguments.n);
   validate_address("bias", arguments.bias, 4);
   const std::int64_t stride =
       std::max(stride_or(arguments.lda, arguments.k), stride_or(arguments.ldc, arguments.n));

@@ -6,12 +6,8 @@
 
 namespace wavetune::detail {
 
-/// Throws Error unless the GPU is a Hopper.
-void require_hopper(const Device& device);
-
 /// These throw InputError, naming the argument and what it must be.
 void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k);
-void validate_gemm_type(DataType type);
 void validate_gemm(const GemmArguments& arguments);
 
 /// `arguments` must be valid, and `kernel` built from `variant` for their type.

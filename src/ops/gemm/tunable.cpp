@@ -1,8 +1,10 @@
 #include "ops/gemm/tunable.hpp"
 
-#include <Eigen/Core>
+#include <algorithm>
 
 #include "ops/gemm/launch.hpp"
+#include "ops/kernel_set.hpp"
+#include "ops/reference.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -20,18 +22,9 @@ bool has_bias(const Shape& shape) {
 }
 
 void reference(const Shape& shape, HostBuffers& buffers) {
-  using RowMajor = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const Eigen::Map<const RowMajor> a(buffers[0].data(), shape[0], shape[2]);
-  const Eigen::Map<const RowMajor> b(buffers[1].data(), shape[1], shape[2]);
-  Eigen::Map<RowMajor> c(buffers[2].data(), shape[0], shape[1]);
-  c.noalias() = a * b.transpose();
-  c.rowwise() += Eigen::Map<const Eigen::RowVectorXd>(buffers[3].data(), shape[1]);
-}
-
-/// Saturates, so that an absurd shape is found too large rather than wrapping round.
-std::int64_t area(std::int64_t rows, std::int64_t columns) {
-  std::int64_t elements = 0;
-  return __builtin_mul_overflow(rows, columns, &elements) ? INT64_MAX : elements;
+  std::vector<double>& c = buffers[2];
+  multiply_on_host(buffers[0].data(), buffers[1].data(), c.data(), shape[0], shape[1], shape[2]);
+  for (std::size_t i = 0; i < c.size(); ++i) c[i] += buffers[3][i % shape[1]];
 }
 
 }  // namespace
@@ -39,23 +32,22 @@ std::int64_t area(std::int64_t rows, std::int64_t columns) {
 CudaKernel tunable_gemm(const Device& device, DataType type,
                         std::span<const GemmVariant> variants) {
   require_hopper(device);
-  validate_gemm_type(type);
   CudaKernel kernel;
-  kernel.name = kGemmKernelName;
+  kernel.name = "wavetune_gemm";
   kernel.family = Family::gemm();
   for (const GemmVariant& variant : variants) kernel.configs.push_back(variant.config());
   kernel.program = [=](const Config& config) {
-    return GemmVariant::from(config).program(device, type);
+    return GemmVariant().with(config).program(device, type);
   };
   kernel.buffers = [=](const Shape& shape) {
     validate_gemm_size(shape[0], shape[1], shape[2]);
-    return std::vector<Buffer>{{Buffer::Role::input, type, area(shape[0], shape[2])},
-                               {Buffer::Role::weights, type, area(shape[1], shape[2])},
-                               {Buffer::Role::output, type, area(shape[0], shape[1])},
+    return std::vector<Buffer>{{Buffer::Role::input, type, volume({shape[0], shape[2]})},
+                               {Buffer::Role::weights, type, volume({shape[1], shape[2]})},
+                               {Buffer::Role::output, type, volume({shape[0], shape[1]})},
                                {Buffer::Role::input, type, shape[1]}};
   };
   kernel.launch = [=](const Launch& launch) {
-    launch_gemm(launch.kernel, GemmVariant::from(launch.config),
+    launch_gemm(launch.kernel, GemmVariant().with(launch.config),
                 {.a = launch.buffers[0],
                  .b = launch.buffers[1],
                  .c = launch.buffers[2],

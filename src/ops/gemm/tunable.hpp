@@ -8,8 +8,6 @@
 
 namespace wavetune::detail {
 
-constexpr const char* kGemmKernelName = "wavetune_gemm";
-
 /// Its buffers are a, b, c and bias. It is checked with the bias and timed without.
 CudaKernel tunable_gemm(const Device& device, DataType type, std::span<const GemmVariant> variants);
 

@@ -11,6 +11,8 @@
 namespace wavetune::detail {
 
 struct GemmVariant {
+  static constexpr const char* kTitle = "the built-in GEMM";
+
   int block_m = 128;
   int block_n = 128;
   int block_k = 64;
@@ -24,8 +26,8 @@ struct GemmVariant {
   /// Tile order: the height, in tiles, of the bands that sweep across N. Needs no recompile.
   int group_m = 16;
 
-  /// Throws InputError unless the config has exactly these parameters.
-  static GemmVariant from(const Config& config);
+  /// With the config's values. Throws InputError unless it has exactly these parameters.
+  [[nodiscard]] GemmVariant with(const Config& config) const;
   [[nodiscard]] Config config() const;
 
   /// Without store buffers, which depend on the device.

@@ -29,7 +29,17 @@ struct Tile {
   Formula blocks = {};
   Formula loops = {};
   Formula bytes = {};
+  /// For attention: the most heads that share a tile.
+  std::int64_t pack_heads = 1;
 };
+
+/// Of the `group` heads that have the same keys, those in one tile: the largest divisor up to
+/// `most`.
+inline std::int64_t packed_heads(std::int64_t group, std::int64_t most) {
+  if (group <= most) return group;
+  while (group % most != 0) --most;
+  return most;
+}
 
 /// G and L. Either is negative if a custom family's formula has no value.
 struct Extent {
@@ -66,17 +76,20 @@ inline double floor_sum(double count, double divisor, double step, double start)
 }
 
 inline Extent extent(const Tile& tile, const Attention& shape) {
-  const double query_tiles = tiles(shape.q_len, tile.m);
+  const std::int64_t pack = packed_heads(shape.heads / shape.kv_heads, tile.pack_heads);
+  const std::int64_t tokens = tile.m / pack;
+  const std::int64_t packs = shape.heads / pack;
+  const double query_tiles = tiles(shape.q_len, tokens);
   double key_tiles = tiles(shape.kv_len, tile.n);
   if (shape.causal != 0 && query_tiles > 1) {
     // The last query tile walks all keys; tile i before it stops at its own last token.
-    const auto m = static_cast<double>(tile.m);
+    const auto m = static_cast<double>(tokens);
     const auto n = static_cast<double>(tile.n);
     const auto past = static_cast<double>(shape.kv_len - shape.q_len);
     key_tiles = (key_tiles + floor_sum(query_tiles - 1, n, m, past + m + n - 1)) / query_tiles;
   }
   const auto split = static_cast<double>(tile.split_k);
-  return {static_cast<double>(shape.batch) * static_cast<double>(shape.heads) * query_tiles * split,
+  return {static_cast<double>(shape.batch) * static_cast<double>(packs) * query_tiles * split,
           key_tiles / split};
 }
 

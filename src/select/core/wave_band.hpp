@@ -35,6 +35,7 @@ struct alignas(64) Band {
   Row per_n = {};
   Row per_k = {};
   Row cluster_blocks = {};
+  Row m = {};
   Row m_over_n = {};
   Row per_sm = {};
   Row resident = {};
@@ -45,6 +46,10 @@ struct alignas(64) Band {
   Row heights = {};
   int height_of[kLanes] = {};
   int height_count = 0;
+
+  /// For attention: each lane's Tile::pack_heads, and whether any is above 1.
+  int pack_heads[kLanes] = {};
+  bool packs_heads = false;
 
   int lanes = 0;
   int configs[kLanes] = {};
@@ -62,6 +67,8 @@ struct alignas(64) Band {
       per_n[lane] = 1 / static_cast<float>(tile.n * tile.cluster_n);
       per_k[lane] = 1 / static_cast<float>(tile.k * tile.split_k);
       cluster_blocks[lane] = static_cast<float>(tile.cluster_m * tile.cluster_n * tile.split_k);
+      m[lane] = static_cast<float>(tile.m);
+      pack_heads[lane] = static_cast<int>(tile.pack_heads);
       m_over_n[lane] = per_n[lane] / height;
       per_sm[lane] = 1 / curve.sms;
       resident[lane] = curve.resident;
@@ -71,6 +78,7 @@ struct alignas(64) Band {
       configs[lane] = config;
       tiles[lane] = &tile;
     }
+    packs_heads = packs_heads || tile.pack_heads > 1;
     ++lanes;
   }
 };
@@ -158,6 +166,8 @@ struct Demand<V, Attention> {
   static constexpr bool defined = true;
   const Band& band;
   float heads, queries, keys, causal, megabytes, scale;
+  /// If the band packs heads: those in each lane's tile.
+  alignas(Band) Band::Row packed;
 
   Demand(const Band& lanes, const Attention& shape)
       : band(lanes),
@@ -168,20 +178,44 @@ struct Demand<V, Attention> {
         megabytes((heads * queries +
                    at_least_one(shape.batch) * static_cast<float>(shape.kv_heads) * keys) *
                   (static_cast<float>(shape.head_dim) * 2 * kMegabytesPerElement)),
-        scale(scale_for(shape.size())) {}
+        scale(scale_for(shape.size())) {
+    if (!band.packs_heads) return;
+    const std::int64_t group = shape.heads / shape.kv_heads;
+    std::int64_t most = 0;
+    float pack = 1;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (band.pack_heads[lane] != most) {
+        most = band.pack_heads[lane];
+        pack = static_cast<float>(packed_heads(group, most));
+      }
+      packed[lane] = pack;
+    }
+  }
 
   [[gnu::always_inline]] Work<V> at(int lane) const {
-    const V per_m = load<V>(band.per_m, lane);
+    const V per_row = load<V>(band.per_m, lane);
+    V per_token = per_row;
+    V tokens_over_n = load<V>(band.m_over_n, lane);
+    V packs = splat<V>(heads);
+    V rows = splat<V>(queries);
+    if (band.packs_heads) {
+      const V pack = load<V>(packed, lane);
+      const V tokens = ceil_times(load<V>(band.m, lane) + 1.0F, 1.0F / pack) - 1.0F;
+      per_token = 1.0F / tokens;
+      tokens_over_n = tokens * load<V>(band.per_n, lane);
+      packs = packs / pack;
+      rows = rows * pack;
+    }
     const V per_split = load<V>(band.per_k, lane);
-    const V query_tiles = ceil_times(splat<V>(queries), per_m);
+    const V query_tiles = ceil_times(splat<V>(queries), per_token);
     const V per_tile = 1.0F / query_tiles;
     const V longest = ceil_times(splat<V>(keys), load<V>(band.per_n, lane));
     // The key tiles that the mask saves the mean query tile, not rounded to whole tiles.
-    const V masked = causal * (1.0F - per_tile) * (queries * per_m - 0.5F * query_tiles) *
-                     load<V>(band.m_over_n, lane);
-    return {heads * query_tiles * load<V>(band.cluster_blocks, lane),
+    const V masked =
+        causal * (1.0F - per_tile) * (queries * per_token - 0.5F * query_tiles) * tokens_over_n;
+    return {packs * query_tiles * load<V>(band.cluster_blocks, lane),
             greater(longest - masked, splat<V>(1)) * per_split, longest * per_split,
-            queries * per_m * per_tile, splat<V>(megabytes)};
+            rows * per_row * per_tile, splat<V>(megabytes)};
   }
 };
 

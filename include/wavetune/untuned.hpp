@@ -1,0 +1,10 @@
+#pragma once
+
+namespace wavetune {
+
+/// Tells a built-in kernel to pick by its default rule, whatever tables there are.
+struct Untuned {
+  explicit Untuned() = default;
+};
+
+}  // namespace wavetune

@@ -1,0 +1,93 @@
+#include "ops/attention/tunable.hpp"
+
+#include "ops/attention/launch.hpp"
+#include "ops/kernel_set.hpp"
+#include "ops/reference.hpp"
+#include "select/fail.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+AttentionArguments size_of(const Shape& shape) {
+  return {.batch = shape[0],
+          .heads = shape[1],
+          .kv_heads = shape[2],
+          .q_len = shape[3],
+          .kv_len = shape[4],
+          .head_dim = shape[5],
+          .causal = shape[6] != 0};
+}
+
+/// One query over many keys; a group that fills no tile; fewer keys than a step, without a mask;
+/// and enough tiles that a block takes several. Every query sees dozens of keys, so that one
+/// tolerance suits all rows.
+std::vector<Shape> check_shapes(std::int64_t head_dim) {
+  return {{2, 6, 2, 1, 2100, head_dim, 1},
+          {1, 7, 1, 150, 333, head_dim, 1},
+          {3, 2, 2, 70, 45, head_dim, 0},
+          {37, 4, 4, 140, 200, head_dim, 1}};
+}
+
+void reference(const Shape& shape, HostBuffers& buffers) {
+  const AttentionShape x = attention_shape(shape);
+  for (std::int64_t head = 0; head < x.batch * x.heads; ++head) {
+    const std::int64_t queries = head * x.q_len * x.head_dim;
+    const std::int64_t keys = head / (x.heads / x.kv_heads) * x.kv_len * x.head_dim;
+    attend_on_host(&buffers[0][queries], &buffers[1][keys], &buffers[2][keys], &buffers[3][queries],
+                   x);
+  }
+}
+
+}  // namespace
+
+Family attention_family(int head_dim) {
+  // To a kernel that packs heads, only their ratio and batch * kv_heads matter. Few heads in a
+  // large batch make the small ratios of real models as likely as the large ones.
+  return {.kind = Family::Kind::attention,
+          .dimensions = {{"batch", 1, 256, 1},
+                         {"heads", 1, 64, 1},
+                         {"kv_heads", 1, 64, 1},
+                         {"q_len", 1, 16384, 1},
+                         {"kv_len", 8, 32768, 1},
+                         {"head_dim", head_dim, head_dim, 64},
+                         {"causal", 0, 1, 1}}};
+}
+
+CudaKernel tunable_attention(const Device& device, DataType type, int head_dim) {
+  require_hopper(device);
+  validate_head_dim(head_dim);
+  const AttentionVariant base{.head_dim = head_dim};
+  CudaKernel kernel;
+  kernel.name = "wavetune_attention";
+  kernel.family = attention_family(head_dim);
+  for (const AttentionVariant& variant : attention_space(device, head_dim)) {
+    kernel.configs.push_back(variant.config());
+  }
+  kernel.program = [=](const Config& config) { return base.with(config).program(device, type); };
+  kernel.buffers = [=](const Shape& shape) {
+    const AttentionArguments x = size_of(shape);
+    validate_attention_size(x);
+    if (x.head_dim != head_dim) reject("head_dim is {} here, not {}", head_dim, x.head_dim);
+    const std::int64_t queries = volume({x.batch, x.heads, x.q_len, head_dim});
+    const std::int64_t keys = volume({x.batch, x.kv_heads, x.kv_len, head_dim});
+    return std::vector<Buffer>{{Buffer::Role::input, type, queries},
+                               {Buffer::Role::weights, type, keys},
+                               {Buffer::Role::weights, type, keys},
+                               {Buffer::Role::output, type, queries}};
+  };
+  kernel.launch = [=](const Launch& launch) {
+    AttentionArguments x = size_of(launch.shape);
+    x.q = launch.buffers[0];
+    x.k = launch.buffers[1];
+    x.v = launch.buffers[2];
+    x.out = launch.buffers[3];
+    launch_attention(launch.kernel, base.with(launch.config), x, launch.stream);
+  };
+  kernel.reference = reference;
+  kernel.check_shapes = check_shapes(head_dim);
+  // The softmax's weights are rounded to the element type before they meet the values.
+  kernel.tolerance = type == DataType::bf16 ? 0x1p-4 : 0x1p-7;
+  return kernel;
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,90 @@
+#include "ops/grouped_gemm/launch.hpp"
+
+#include "cuda/tensor_map.hpp"
+#include "ops/operands.hpp"
+#include "select/fail.hpp"
+#include "select/numbers.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+using grouped_kernel::kGateRun;
+using sm90::kBoxK;
+
+/// The kernel counts tiles in 32 bits; the smallest has 16 rows and 32 columns.
+constexpr std::int64_t kMostTiles = std::int64_t{1} << 31;
+
+std::int64_t weight_rows(const GroupedGemmArguments& x) { return x.swiglu ? 2 * x.n : x.n; }
+
+BoxMaps weight_maps(const GroupedGemmArguments& x, int tile_columns) {
+  const std::int64_t ldb = stride_or(x.ldb, x.k);
+  const BoxAxis depth{x.k, 1, kBoxK};
+  const BoxAxis experts{x.experts, stride_or(x.b_expert_stride, weight_rows(x) * ldb), 1};
+  return box_maps(x.n, tile_columns, [&](int columns) {
+    if (!x.swiglu) return make_tensor_map(x.b, {depth, {x.n, ldb, columns}, experts});
+    return make_tensor_map(x.b, {depth,
+                                 {kGateRun, ldb, kGateRun},
+                                 {2, x.n * ldb, 2},
+                                 {x.n / kGateRun, kGateRun * ldb, columns / kGateRun},
+                                 experts});
+  });
+}
+
+}  // namespace
+
+void validate_grouped_size(const GroupedGemmArguments& x) {
+  validate_count("experts", x.experts, 1, grouped_kernel::kMostExperts);
+  validate_count("rows", x.rows, 0);
+  validate_side("n", x.n);
+  validate_side("k", x.k);
+  if (!x.expected_rows.empty() && std::ssize(x.expected_rows) != x.experts) {
+    reject("expected_rows has {} values for {} experts", x.expected_rows.size(), x.experts);
+  }
+}
+
+void validate_grouped_gemm(const GroupedGemmArguments& x) {
+  validate_grouped_size(x);
+  validate_element(GroupedVariant::kTitle, x.type);
+  if (x.rows == 0) return;
+  validate_array("a", x.a);
+  validate_array("b", x.b);
+  validate_array("c", x.c);
+  validate_array("ends", x.ends, 4);
+  validate_stride("lda", x.lda, x.k);
+  validate_stride("ldb", x.ldb, x.k);
+  validate_stride("ldc", x.ldc, x.n);
+  validate_stride("b_expert_stride", x.b_expert_stride, x.k);
+  if (weight_rows(x) > kLongestStride / stride_or(x.ldb, x.k)) {
+    reject("one expert's weights must span fewer than 2^39 elements");
+  }
+  if ((x.rows / 16 + x.experts) * ceil_div(x.n, 32) >= kMostTiles) {
+    reject("{} rows of {} columns are too many for one call", x.rows, x.n);
+  }
+}
+
+void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& variant,
+                         const GroupedGemmArguments& x, Stream stream) {
+  // The kernel reads as many as it has heights.
+  std::array<TensorMap, grouped_kernel::kMostHeights> a_maps;
+  const Matrix a{x.a, x.rows, x.k, stride_or(x.lda, x.k)};
+  for (int i = 0; i < variant.block_m / variant.row_step; ++i) {
+    a_maps.at(i) = make_tensor_map(a, (i + 1) * variant.row_step / variant.cluster_n, kBoxK);
+  }
+  const int tile_columns = variant.block_n / (x.swiglu ? 2 : 1);
+  const std::int64_t units_n = ceil_div(x.n, std::int64_t{tile_columns} * variant.cluster_n);
+  const grouped_kernel::Problem problem{.c = x.c,
+                                        .ends = x.ends,
+                                        .ldc = stride_or(x.ldc, x.n),
+                                        .experts = static_cast<int>(x.experts),
+                                        .rows = static_cast<int>(x.rows),
+                                        .n = static_cast<int>(x.n),
+                                        .k = static_cast<int>(x.k),
+                                        .units_n = static_cast<int>(units_n)};
+  const std::int64_t active = std::min(x.experts, x.rows);
+  const std::int64_t most_tiles =
+      (active + (x.rows - active) / variant.block_m) * units_n * variant.cluster_n;
+  kernel.launch({static_cast<unsigned>(std::min<std::int64_t>(most_tiles, kernel.wave_blocks()))},
+                stream, a_maps, weight_maps(x, tile_columns), problem);
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,87 @@
+#include "ops/grouped_gemm/variant.hpp"
+
+#include <array>
+#include <set>
+
+#include "cuda/sources.hpp"
+#include "ops/parameters.hpp"
+
+namespace wavetune::detail {
+namespace {
+
+constexpr int kFewestStages = 3;
+constexpr int kMostStages = 16;
+
+constexpr std::array<Parameter<GroupedVariant>, 6> kParameters{{
+    {"block_m", &GroupedVariant::block_m, 16, 256, 16},
+    {"block_n", &GroupedVariant::block_n, 64, 256, 64},
+    {"block_k", &GroupedVariant::block_k, 64, 512, 64},
+    {"num_stages", &GroupedVariant::num_stages, 2, kMostStages, 1},
+    {"row_step", &GroupedVariant::row_step, 8, 256, 8},
+    {"cluster_n", &GroupedVariant::cluster_n, 1, 2, 1},
+}};
+
+}  // namespace
+
+GroupedVariant GroupedVariant::with(const Config& config) const {
+  return read_parameters<GroupedVariant>(kParameters, config, *this);
+}
+
+Config GroupedVariant::config() const {
+  return write_parameters<GroupedVariant>(kParameters, *this);
+}
+
+std::string GroupedVariant::obstacle(const Device& device) const {
+  const grouped_kernel::Layout plan = layout(device);
+  if (block_m % row_step != 0 || plan.heights() > grouped_kernel::kMostHeights) {
+    return fmt::format("block_m must be 1 to {} times row_step", grouped_kernel::kMostHeights);
+  }
+  if (plan.accumulator_registers() > (plan.consumers() == 3 ? 96 : 192)) {
+    return "the tile's sums do not fit in registers";
+  }
+  if (row_step % (8 * cluster_n) != 0) {
+    return "each block's part of a multicast tile must be a multiple of 8 rows";
+  }
+  return shared_memory_obstacle(device, plan.shared_bytes());
+}
+
+Program GroupedVariant::program(const Device& device, DataType type) const {
+  static const Program kSource =
+      embedded_program("grouped_gemm/grouped_gemm.cu", "wavetune_grouped_gemm");
+  Program program = configured(kSource, *this, device, type);
+  program.defines["GATED"] = gated ? "1" : "0";
+  program.cluster_blocks = cluster_n;
+  return program;
+}
+
+std::vector<GroupedVariant> grouped_space(const Device& device) {
+  std::set<GroupedVariant> space;
+  const auto add = [&](const GroupedVariant& tile, int resident = 1) {
+    if (const auto variant = deepest(tile, device, resident, kFewestStages, kMostStages)) {
+      space.insert(*variant);
+    }
+  };
+  for (const int columns : {64, 128, 192, 256}) {
+    // Weights stream from memory. Blocks that share an SM hide each other's stores.
+    for (const int rows : {16, 32, 64}) {
+      for (const int depth : {64, 128, 256}) {
+        if (columns == 64 && depth == 64 && rows < 64) continue;
+        const GroupedVariant tile{
+            .block_m = rows, .block_n = columns, .block_k = depth, .row_step = 16};
+        add(tile);
+        add(tile, 2);
+      }
+    }
+    for (const int rows : {96, 128, 160, 192, 224, 256}) {
+      if (columns == 64 && rows > 128) continue;
+      GroupedVariant tile{.block_m = rows, .block_n = columns, .row_step = rows <= 128 ? 16 : 32};
+      add(tile);
+      if (columns == 64) add(tile, 2);
+      tile.cluster_n = 2;
+      add(tile);
+    }
+  }
+  return {space.begin(), space.end()};
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,181 @@
+// What the grouped GEMM, the expert layer and attention do without a GPU.
+#include "ops/built_in.hpp"
+
+#include <numeric>
+
+#include "attention/order.hpp"
+#include "cuda/cuda_measurer.hpp"
+#include "fit/sampler.hpp"
+#include "ops/attention/variant.hpp"
+#include "select/engine.hpp"
+#include "store/table_file.hpp"
+#include "support/support.hpp"
+#include "wavetune/attention.hpp"
+#include "wavetune/grouped_gemm.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+using Kind = Family::Kind;
+
+alignas(16) std::array<std::int32_t, 8> memory{};
+
+/// A call with `valid` arguments, changed.
+template <typename Arguments, typename Change>
+auto call(void (*op)(const Arguments&, Stream), Arguments valid, const Change& change) {
+  change(valid);
+  return [=] { op(valid, nullptr); };
+}
+
+TEST(GroupedGemm, RefusesBadArgumentsBeforeTouchingTheGpu) {
+  void* const data = memory.data();
+  const auto with = [&](const auto& change) {
+    return call(grouped_gemm, {data, data, data, memory.data(), 4, 9, 16, 16}, change);
+  };
+  EXPECT_THAT(with([](auto& x) { x.experts = 1025; }), rejects("experts must be from 1 to 1024"));
+  EXPECT_THAT(with([](auto& x) { x.k = 12; }), rejects("k must be a multiple of 8"));
+  EXPECT_THAT(with([](auto& x) { x.ends = nullptr; }), rejects("ends is null"));
+  EXPECT_THAT(with([](auto& x) { x.ldb = 8; }), rejects("ldb must be"));
+  EXPECT_THAT(with([](auto& x) { x.rows = x.n = 1 << 30; }), rejects("too many for one call"));
+  EXPECT_THAT(with([](auto& x) { x.k = x.n = 1 << 30; }), rejects("fewer than 2^39"));
+  EXPECT_THAT(with([](auto& x) { x.expected_rows = memory; }), rejects("8 values for 4 experts"));
+  EXPECT_THAT(with([](auto& x) { x.type = DataType::fp32; }), rejects("bf16 or fp16"));
+  EXPECT_NO_THROW(grouped_gemm({.experts = 4, .n = 8, .k = 8}));
+}
+
+TEST(Moe, RefusesBadArgumentsBeforeTouchingTheGpu) {
+  void* const data = memory.data();
+  const MoeArguments valid{data, data, data, data, data, data, 100, 2, 8, 64, 32};
+  const auto with = [&](const auto& change) { return call(moe, valid, change); };
+  EXPECT_GE(moe_workspace_bytes(valid), 200 * (64 + 32) * 2);
+  EXPECT_THAT(with([](auto&) {}), rejects("the workspace has 0 bytes and needs"));
+  EXPECT_THAT(with([](auto& x) { x.width = 4; }), rejects("width must be a multiple of 8"));
+  EXPECT_THAT(with([](auto& x) { x.tokens = INT64_MAX; }), rejects("tokens must be from 0 to"));
+  EXPECT_THAT(with([](auto& x) { x.id_bytes = 2; }), rejects("4 or 8"));
+  EXPECT_THAT(with([](auto& x) { x.weights_type = DataType::fp16; }), rejects("fp32 or bf16"));
+  EXPECT_NO_THROW(with([](auto& x) { x.tokens = 0; })());
+}
+
+TEST(Attention, RefusesBadArgumentsBeforeTouchingTheGpu) {
+  void* const data = memory.data();
+  const auto with = [&](const auto& change) {
+    return call(attention, {data, data, data, data, 2, 8, 2, 5, 7, 64}, change);
+  };
+  EXPECT_THAT(with([](auto& x) { x.head_dim = 96; }), rejects("head_dim must be 64 or 128"));
+  EXPECT_THAT(with([](auto& x) { x.kv_heads = 3; }), rejects("multiple of kv_heads"));
+  EXPECT_THAT(with([](auto& x) { x.scale = -1; }), rejects("scale must be above 0"));
+  EXPECT_THAT(with([](auto& x) { x.k_strides = {8, 4, 64}; }), rejects("strides of k must be"));
+  EXPECT_THAT(with([](auto& x) { x.v_strides = {8, 0, 64}; }), rejects("only the batch's"));
+  EXPECT_THAT(with([](auto& x) { x.out_strides = {0, 64, 512}; }), rejects("where each sequence"));
+  EXPECT_THAT(with([](auto& x) { x.keys.end = memory.data(); }), rejects("both begin and end"));
+  EXPECT_THAT(with([](auto& x) { x.batch = x.q_len = 1 << 30; }), rejects("split the batch"));
+  EXPECT_THAT(with([](auto& x) { x.type = DataType::fp32; }), rejects("bf16 or fp16"));
+  EXPECT_NO_THROW(with([](auto& x) { x.q_len = 0; })());
+}
+
+TEST(TileOrder, DealsEveryTileOnceAndBalancesACausalMask) {
+  Random random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    const auto pack_tiles = static_cast<int>(random.log_uniform(1, 130));
+    const int tiles = pack_tiles * static_cast<int>(random.log_uniform(1, 100));
+    const attention_kernel::TileOrder order{tiles, pack_tiles, std::min(tiles, 132), trial % 4 > 0};
+    std::vector<int> dealt(tiles);
+    std::vector<int> steps(order.blocks);
+    for (int block = 0; block < order.blocks; ++block) {
+      for (int turn = 0, tile = 0; (tile = order.tile(block, turn)) >= 0; ++turn) {
+        ++dealt.at(tile);
+        steps[block] += tile % pack_tiles + 1;
+      }
+    }
+    ASSERT_EQ(std::ranges::count(dealt, 1), tiles) << tiles << " in packs of " << pack_tiles;
+    const double mean = std::reduce(steps.begin(), steps.end()) / static_cast<double>(order.blocks);
+    if (order.uneven) {
+      EXPECT_LE(std::ranges::max(steps), std::max<double>(pack_tiles, mean + 0.2 * pack_tiles) + 1);
+    }
+  }
+}
+
+TEST(DefaultRules, FollowTheirSources) {
+  const Device device = named_device("h100");
+  const auto tile = [&](const BuiltIn& kernel, const Shape& shape) {
+    const Config config = kernel.default_config(device, shape);
+    return std::tuple(config.at("block_m"), config.at("block_n"), config.value_or("split_k", 1));
+  };
+  // Eight experts stand for a top-k of 2.
+  EXPECT_EQ(tile({Kind::grouped_gemm}, {64, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(16, 64, 1));
+  EXPECT_EQ(tile({Kind::grouped_gemm}, {130, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(32, 128, 1));
+  EXPECT_EQ(tile({Kind::grouped_gemm}, {1026, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(128, 128, 1));
+  EXPECT_EQ(tile({Kind::attention}, {1, 32, 8, 4096, 4096, 128, 1}), std::tuple(128, 128, 1));
+  EXPECT_EQ(tile({Kind::attention}, {1, 32, 8, 4096, 4096, 128, 0}), std::tuple(128, 176, 1));
+  EXPECT_EQ(tile({Kind::attention, 64}, {1, 32, 8, 1, 512, 64, 1}), std::tuple(192, 128, 1));
+  // 32 tiles fill the GPU best in 4 parts, and 3 would not come within 85% of that.
+  EXPECT_EQ(tile({Kind::attention}, {4, 32, 8, 1, 8192, 128, 1}), std::tuple(128, 128, 4));
+}
+
+TEST(PackedHeads, TheModelCountsTheTilesThatTheKernelRuns) {
+  const Family family = Family::attention();
+  const Tiling tiling(family, AttentionVariant().config());
+  const auto blocks = [&](std::int64_t heads, std::int64_t queries) {
+    return extent_of(family, tiling, Shape{3, heads, 2, queries, 4096, 128, 1}).blocks;
+  };
+  EXPECT_EQ(blocks(16, 16), 6);
+  EXPECT_EQ(blocks(16, 17), 12);
+  // 18 tokens of 7 heads fit a tile; 34 heads pack in twos.
+  EXPECT_EQ(blocks(14, 1260), 6 * 70);
+  EXPECT_EQ(blocks(68, 64), 6 * 17);
+
+  core::Band band;
+  band.add(0, tiling.tile(), {132, 1, {}});
+  ShapeSampler sampler(BuiltIn{Kind::attention}.family(), 1);
+  for (int i = 0; i < 500; ++i) {
+    const Shape s = sampler.anywhere();
+    const core::Demand<float, core::Attention> demand(band,
+                                                      {s[0], s[1], s[2], s[3], s[4], s[5], s[6]});
+    EXPECT_EQ(demand.at(0).blocks, extent_of(family, tiling, s).blocks)
+        << describe_shape(family, s);
+  }
+}
+
+TEST(RoutingSkew, SetsHowUnevenTheSampledExpertsAre) {
+  Family family = Family::grouped_gemm();
+  family.dimensions[0] = {"experts", 64, 64, 1};
+  family.dimensions[1] = {"rows", 64000, 64000, 1};
+  const auto busiest = [&](double skew) {
+    const Shape shape = ShapeSampler(family, 1, skew).anywhere();
+    return *std::max_element(shape.begin(), shape.end() - 2);
+  };
+  EXPECT_LT(busiest(0), 1020);
+  EXPECT_GT(busiest(2), 8000);
+}
+
+TEST(ShippedTables, ServeGpusWithTheirSmCountAndYieldToATunedOne) {
+  Device device = named_device("h100");
+  for (const auto& file : std::filesystem::directory_iterator(source_file("tables"))) {
+    const BuiltIn kernel = BuiltIn::of(Selector::load(file), device);
+    EXPECT_TRUE(file.path().filename().string().starts_with(kernel.name() + "-"));
+    EXPECT_TRUE(kernel.usual_table(device).has_value());
+    EXPECT_TRUE(kernel.usual_table(named_device("h200")).has_value());
+  }
+  EXPECT_FALSE(BuiltIn().usual_table(named_device("h20")).has_value());
+
+  Table table = Engine::of(BuiltIn().shipped_table(device).value()).table();
+  table.provenance.kernel_fingerprint = "old";
+  const std::filesystem::path path = installed_table("gemm", device);
+  create_directories(path.parent_path());
+  Engine::selector(table).save(path);
+  testing::internal::CaptureStderr();
+  const Selector found = BuiltIn().usual_table(device).value();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("another version of the kernel"));
+  EXPECT_EQ(Engine::of(found).table().provenance.kernel_fingerprint, "old");
+  EXPECT_THAT([&] { return BuiltIn{Kind::attention}.adopt(found, path, device); },
+              rejects("a table for gemm, not for attention"));
+
+  table.provenance.kernel_fingerprint =
+      kernel_fingerprint(BuiltIn().tunable(device, DataType::fp16));
+  EXPECT_EQ(staleness(Engine::selector(table), device), "");
+  EXPECT_THAT(staleness(Engine::selector(table), named_device("h200")), HasSubstr("another GPU"));
+}
+
+}  // namespace
+}  // namespace wavetune::test
