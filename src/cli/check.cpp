@@ -3,7 +3,7 @@
 #include "cli/fitting.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/cuda_measurer.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/isolation.hpp"
 #include "ops/built_in.hpp"
 #include "present/report.hpp"
 #include "select/engine.hpp"
@@ -17,7 +17,7 @@ namespace {
 constexpr double kBudgetS = 30;
 
 std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const std::string& device,
-                                               const TuneOptions& options) {
+                                               TuneOptions options) {
   const detail::Table& table = detail::Engine::of(selector).table();
   if (device.starts_with(detail::kSimulated)) {
     return std::make_unique<detail::SimMeasurer>(
@@ -25,13 +25,13 @@ std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const s
   }
   if (!device.empty()) detail::reject("--device takes sim:NAME; leave it out for this GPU");
   const auto kernel = detail::BuiltIn::of(selector, table.device);
-  const detail::Device gpu = detail::current_device();
+  const detail::Device gpu = detail::peek_device();
   const auto kernel_for = [&](DataType type) { return kernel.tunable(gpu, type); };
   const bool fp16 =
       detail::kernel_fingerprint(kernel_for(DataType::fp16)) == table.provenance.kernel_fingerprint;
-  return std::make_unique<detail::CudaMeasurer>(kernel_for(fp16 ? DataType::fp16 : DataType::bf16),
-                                                table.provenance.cache_policy != "warm",
-                                                options.memory_limit_bytes);
+  options.cold_weights = table.provenance.cache_policy != "warm";
+  return detail::supervised_measurer(kernel_for(fp16 ? DataType::fp16 : DataType::bf16), options,
+                                     false);
 }
 
 void run(const Arguments& arguments) {

@@ -1,7 +1,7 @@
 #include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/isolation.hpp"
 #include "ops/attention/launch.hpp"
 #include "ops/attention/tunable.hpp"
 #include "ops/built_in.hpp"
@@ -83,6 +83,9 @@ TuneOptions read_options(const Arguments& arguments, const Family& family) {
       std::min(arguments.quantity("--memory", static_cast<double>(options.memory_limit_bytes),
                                   {{"GiB", 0x1p30}, {"MiB", 0x1p20}, {"GB", 1e9}, {"MB", 1e6}}),
                0x1p50));
+  options.kernel_timeout_s = read_seconds(arguments, "--kernel-timeout", options.kernel_timeout_s);
+  options.compile_timeout_s =
+      read_seconds(arguments, "--compile-timeout", options.compile_timeout_s);
   options.cold_weights = !arguments.has("--warm-weights");
   options.fresh = arguments.has("--fresh");
   if (family.kind != Family::Kind::grouped_gemm) {
@@ -105,7 +108,7 @@ CudaKernel built_in_kernel(const Arguments& arguments, const detail::BuiltIn& ke
   const std::string wanted =
       arguments.has("--device") ? detail::named_device(arguments.text("--device")).name : "";
   try {
-    device = detail::current_device();
+    device = detail::peek_device();
   } catch (const Error& error) {
     detail::fail("{}; --device sim:h100 tunes on a simulated one", error.what());
   }
@@ -226,6 +229,8 @@ Command tune_command() {
            "grouped_gemm: the deviation of the experts' log popularity (default: 0.1 to 1)"},
           {"--warm-weights", "", "Let weights stay in L2 between launches", Option::Count::flag},
           {"--memory", "SIZE", "The most GPU memory for test data (default 6GiB)"},
+          {"--kernel-timeout", "TIME", "Drop a config if one launch takes longer (default 10s)"},
+          {"--compile-timeout", "TIME", "Drop a config if it compiles for longer (default 120s)"},
           {"--fresh", "", "Forget earlier measurements instead of adding to them",
            Option::Count::flag},
           {"--recording", "FILE", "Also write the measurements, as .csv or .csv.gz"},
