@@ -31,6 +31,9 @@ class TuneOptions(FitOptions, total=False):
     seed: int
     # Is told the stage, the share done and the seconds left.
     progress: Callable[[str, float, float], object] | None
+    # A Triton config is dropped if one launch, or its compile, takes longer.
+    kernel_timeout_s: float
+    compile_timeout_s: float
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,15 @@ class Options:
     recording: str | PathLike[str] | None = None
     seed: int = 0
     progress: Callable[[str, float, float], object] | None = None
+    kernel_timeout_s: float = 10
+    compile_timeout_s: float = 120
 
 
 _TYPES: dict[str, Any] = {
     "pins": Mapping,
     "budget_s": Real,
+    "kernel_timeout_s": Real,
+    "compile_timeout_s": Real,
     "fresh": bool,
     "recording": str | PathLike | None,
 }

@@ -31,7 +31,7 @@ class DroppedConfig(NamedTuple):
 @dataclass(frozen=True)
 class TuneResult:
     selector: Selector
-    # Those that do not fit the GPU, do not compile or give a wrong result.
+    # Those that do not fit the GPU, do not compile, give a wrong result, fault or hang.
     dropped: Sequence[DroppedConfig] = ()
     warnings: Sequence[str] = ()
     # Shapes measured in this run, and taken over from earlier ones.

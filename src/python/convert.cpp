@@ -84,6 +84,8 @@ TuneOptions options_from(nb::handle options) {
   }
   result.budget_s = field<double>(options, "budget_s");
   result.memory_limit_bytes = integer_field(options, "memory_limit_bytes", 1, INT64_MAX);
+  result.kernel_timeout_s = field<double>(options, "kernel_timeout_s");
+  result.compile_timeout_s = field<double>(options, "compile_timeout_s");
   result.fresh = field<bool>(options, "fresh");
   result.recording = field<std::optional<std::filesystem::path>>(options, "recording").value_or("");
   result.seed = integer_field(options, "seed", 0);

@@ -8,6 +8,7 @@
 #include "sim/sim_measurer.hpp"
 #include "store/recording_file.hpp"
 #include "store/table_file.hpp"
+#include "tune/fault_log.hpp"
 
 namespace wavetune::python {
 namespace {
@@ -109,6 +110,12 @@ void bind_tuner(nb::module_& module) {
   module.def("tune", [](nb::handle self, nb::handle options) {
     PythonMeasurer measurer(self);
     return run(measurer, options);
+  });
+  module.def("log_fault", [](nb::handle self, nb::handle options, std::size_t config,
+                             const std::string& failure) {
+    const PythonMeasurer measurer(self);
+    return detail::FaultLog(measurer.subject(), detail::timeouts_of(options_from(options)))
+        .add(config, failure);
   });
   module.def("tune_simulated",
              [](nb::handle family, const std::string& device, nb::handle options) {

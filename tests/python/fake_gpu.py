@@ -30,6 +30,8 @@ class FakeGpu:
         self.launches = []
         self.loads = 0
         self.most_threads = 1024
+        # What a stand-in can set. As on a real GPU, either shows only when the host waits.
+        self.ruined = self.spinning = False
 
     def get_current_target(self):
         return self.target
@@ -89,11 +91,18 @@ class FakeGpu:
             def elapsed_time(self, end):
                 return (end.at_us - self.at_us) / 1000
 
+        def idle():
+            if self.ruined:
+                raise RuntimeError(
+                    "CUDA error: an illegal memory access was encountered\nand so on"
+                )
+            return not self.spinning
+
         return SimpleNamespace(
             Event=Event,
             get_device_properties=lambda index: SimpleNamespace(name=self.name),
             is_current_stream_capturing=lambda: self.capturing,
-            current_stream=lambda: 0,
+            current_stream=lambda: SimpleNamespace(query=idle),
             set_device=lambda index: None,
             synchronize=lambda: None,
         )

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 import triton
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import MockTensor
@@ -26,6 +27,7 @@ from wavetune._triton.runs import Hooks
 from wavetune._triton.runtime import current_runtime, device_reader
 from wavetune._triton.signature import Key
 from wavetune._triton.variant import Manner, Variant
+from wavetune._triton.worker import tune_in_worker
 from wavetune._tune import TuneResult
 
 
@@ -154,12 +156,15 @@ class Autotuner(triton.runtime.Autotuner):
         with runtime.own_randomness():
             return maker(region.moved((region.samples(16) or [drawn])[0], sizes))
 
-    def tune(self, refine: bool = False, **given: Any) -> TuneResult:
+    def tune(self, refine: bool = False, *, isolate: bool = False, **given: Any) -> TuneResult:
         """Profiles now, unless there is a table. With `refine` or `fresh`, profiles in any case.
 
         Takes the options of `wavetune.tune`, and values for `inputs`: a dtype, constexprs, or a
         dimension that has a table of its own, as in `tune(dtype=torch.float16, head_dim=64)`.
+        With `isolate` it profiles in a new process, which is restarted if a config faults or hangs.
         """
+        if isolate:
+            return self._tune_isolated({"refine": refine, **given})
         options = {name: given.pop(name) for name in TuneOptions.__annotations__ if name in given}
         name = self._description.kernel.name
         if len(self.configs) == 1:
@@ -175,6 +180,16 @@ class Autotuner(triton.runtime.Autotuner):
             if is_serving():
                 raise Error(f"{name} cannot be tuned, as this process is serving")
             return variant.tune(options)
+
+    def _tune_isolated(self, given: Mapping[str, Any]) -> TuneResult:
+        if not self._manner.keep_tables:
+            raise InputError("isolate needs cache_results, as the table comes back in the cache")
+        device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        with self._lock:
+            result = tune_in_worker(self, device, given)
+            # The next call of each kind loads its table again.
+            self._variants = {}
+            return result
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compiles all that the table can pick, so that no later call waits; tunes if need be.

@@ -12,7 +12,7 @@ from wavetune._triton.description import Description
 from wavetune._triton.inputs import tensors_of
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.runs import Run
-from wavetune._triton.runtime import Runtime
+from wavetune._triton.watch import Fault, Watch
 
 Tensors = dict[str, torch.Tensor]
 
@@ -43,9 +43,9 @@ def _mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
 class Checker:
     """Runs configs on one set of arguments, each from the same contents."""
 
-    def __init__(self, description: Description, runtime: Runtime, arguments: Arguments) -> None:
+    def __init__(self, description: Description, watch: Watch, arguments: Arguments) -> None:
         self._description = description
-        self._runtime = runtime
+        self._watch = watch
         self._tensors = dict(tensors_of(arguments))
         self._initial = {name: tensor.clone() for name, tensor in self._tensors.items()}
         self._expected = self._ask_reference(arguments)
@@ -68,8 +68,10 @@ class Checker:
         return {name: tensor.clone() for name, tensor in expected.items()}
 
     def _written_by(self, run: Run) -> Tensors:
-        run.before()
-        run.launch()
+        with self._watch.over([run]) as mark:
+            mark(0)
+            run.before()
+            run.launch()
         written = {
             name: tensor.clone()
             for name, tensor in self._tensors.items()
@@ -99,13 +101,13 @@ class Checker:
         for config, run in runs.items():
             try:
                 written = self._written_by(run)
+            except (Fault, torch.OutOfMemoryError):
+                raise
             except Exception as error:
-                # This raises if the fault was on the GPU, after which no result can be trusted.
-                self._runtime.synchronize()
                 mistakes[config] = f"does not run: {error!r}"
-                continue
-            finally:
                 self._restore()
+                continue
+            self._restore()
             if self._expected is not None:
                 if found := self._difference(written, self._expected):
                     mistakes[config] = f"wrong result: {found}"

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
+
+from wavetune import _core
+from wavetune._core import Error
 from wavetune._family import Shape, describe, named_shape
+from wavetune._options import Options
 from wavetune._triton.checker import Checker
 from wavetune._triton.description import Description
 from wavetune._triton.kernel import Arguments
@@ -17,7 +23,11 @@ from wavetune._triton.profile import Profile
 from wavetune._triton.runs import Binary, Hooks, Run, build_all
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.timers import Timer
+from wavetune._triton.watch import Fault, Watch, with_room
+from wavetune._triton.worker import CulpritFound
 from wavetune._tune import Provenance, Readiness
+
+_Result = TypeVar("_Result")
 
 PRUNED = "pruned on every shape that was tried"
 
@@ -28,6 +38,8 @@ class TritonMeasurer:
     runtime: Runtime
     profile: Profile
     hooks: Hooks
+    options: Options
+    watch: Watch
     timer: Timer
     provenance: Provenance
     configs: Sequence[Mapping[str, Any]]
@@ -36,6 +48,8 @@ class TritonMeasurer:
     _works: dict[tuple[int, tuple[Any, ...]], bool] = field(default_factory=dict)
     _last: tuple[Shape, Arguments | None] = field(default_factory=lambda: ({}, None))
     _launch_s: float = 0
+    # Spent waiting for compiles that never ended, which the budget does not count.
+    _lost_s: float = 0
 
     def __post_init__(self) -> None:
         self.family = self.profile.region.family
@@ -52,26 +66,69 @@ class TritonMeasurer:
                 break
         binaries = {config: Binary(failure=PRUNED) for config in order if config not in runs}
         wanted = [config for config in order if config in runs]
-        with contextlib.closing(build_all([runs[c] for c in wanted], self.runtime)) as built:
-            for position, binary in built:
-                binaries[wanted[position]] = binary
+        with contextlib.closing(self._build({c: runs[c] for c in wanted})) as built:
+            for config, binary in built:
+                binaries[config] = binary
                 if not keep_going(sum(not each.failure for each in binaries.values())):
                     break
         runs.clear()
 
+        checked = False
         for shape in shapes:
             usable = [
                 config for config in wanted if config in binaries and not binaries[config].failure
             ]
-            for config, mistake in self._mistakes(shape, usable).items():
+            mistakes = self._if_room(shape, functools.partial(self._mistakes, shape, usable))
+            checked |= mistakes is not None
+            for config, mistake in (mistakes or {}).items():
                 binaries[config] = Binary(failure=f"{mistake}, at {describe(shape)}")
-        self._time_a_launch(shapes[0], [c for c, b in binaries.items() if not b.failure])
+        if not checked:
+            raise Error("the GPU has too little free memory to check the configs' results")
+        usable = [config for config, binary in binaries.items() if not binary.failure]
+        self._if_room(shapes[0], lambda: self._time_a_launch(shapes[0], usable))
         return [
             Readiness(config, b.failure, b.compiled.n_regs, b.compiled.metadata.shared)
             if b.compiled is not None
             else Readiness(config, b.failure)
             for config, b in sorted(binaries.items())
         ]
+
+    def _build(self, runs: dict[int, Run]) -> Generator[tuple[int, Binary], None, None]:
+        configs = list(runs)
+        built = build_all(list(runs.values()), self.runtime, self.options.compile_timeout_s)
+        last_news_s = time.monotonic()
+        with contextlib.closing(built):
+            for position, binary in built:
+                if binary.hung:
+                    self._lost_s += time.monotonic() - last_news_s
+                    _core.log_fault(self, self.options, configs[position], binary.failure)
+                yield configs[position], binary
+                last_news_s = time.monotonic()
+
+    @contextlib.contextmanager
+    def _blaming(self, shape: Shape, runs: dict[int, Run]) -> Iterator[None]:
+        """Puts a config that faults or hangs on record, so that the next run leaves it out."""
+        try:
+            yield
+        except Fault as fault:
+            config = next(config for config, run in runs.items() if run is fault.run)
+            failure = f"{fault.verb} on {describe(shape)}: {fault}"
+            text = (
+                f"the config {self._space.label(config)} of {self.description.kernel.name} "
+                f"{failure}. This process cannot use the GPU any more"
+            )
+            if not _core.log_fault(self, self.options, config, failure):
+                raise Error(f"{text}; leave that config out") from fault
+            raise CulpritFound(
+                f"{text}; run it again to go on without that config, or call tune(isolate=True)"
+            ) from fault
+
+    def _if_room(self, shape: Shape, work: Callable[[], _Result]) -> _Result | None:
+        try:
+            return with_room(work)
+        except torch.OutOfMemoryError:
+            self.profile.starved.add(describe(shape))
+            return None
 
     def _runs(self, arguments: Arguments | None, configs: Iterable[int]) -> dict[int, Run]:
         """Of those that are not pruned."""
@@ -89,24 +146,30 @@ class TritonMeasurer:
         if not self.description.kernel.from_heuristics:
             return runs
         keys = {c: (c, self.description.kernel.derived(run.arguments)) for c, run in runs.items()}
-        new = [config for config in runs if keys[config] not in self._works]
-        for position, binary in build_all([runs[config] for config in new], self.runtime):
-            self._works[keys[new[position]]] = not binary.failure
+        new = {config: run for config, run in runs.items() if keys[config] not in self._works}
+        for config, binary in self._build(new):
+            self._works[keys[config]] = not binary.failure
         return {config: run for config, run in runs.items() if self._works[keys[config]]}
 
-    def _mistakes(self, shape: Shape, configs: list[int]) -> dict[int, str]:
+    def _mistakes(self, shape: Shape, configs: list[int]) -> dict[int, str] | None:
         arguments = self.profile.arguments(shape, poison=True)
         if arguments is None:
-            return {}
-        checker = Checker(self.description, self.runtime, arguments)
-        return checker.mistakes(self._working(self._runs(arguments, configs)))
+            return None
+        checker = Checker(self.description, self.watch, arguments)
+        runs = self._working(self._runs(arguments, configs))
+        with self._blaming(shape, runs):
+            return checker.mistakes(runs)
+
+    def _times_us(self, shape: Shape, runs: dict[int, Run], repeats: int) -> list[float]:
+        with self._blaming(shape, runs):
+            return self.timer.median_us(list(runs.values()), repeats)
 
     def _time_a_launch(self, shape: Shape, configs: list[int]) -> None:
-        runs = list(self._working(self._runs(self.profile.arguments(shape), configs)).values())
+        runs = self._working(self._runs(self.profile.arguments(shape), configs))
         costs_s = []
-        for run in runs[:3]:
+        for config in list(runs)[:3]:
             start_s = time.monotonic()
-            (time_us,) = self.timer.median_us([run], 1)
+            (time_us,) = self._times_us(shape, {config: runs[config]}, 1)
             costs_s.append(max(time.monotonic() - start_s - 2e-6 * time_us, 0))
         self._launch_s = min(costs_s, default=0)
 
@@ -120,7 +183,9 @@ class TritonMeasurer:
             self._last = (shape, self.profile.arguments(shape))
         runs = self._runs(self._last[1], configs)
         working = self._working(runs)
-        times_us = self.timer.median_us(list(working.values()), repeats)
+        times_us = self._if_room(shape, lambda: self._times_us(shape, working, repeats))
+        if times_us is None:
+            return [None] * len(configs)
         outcomes = dict.fromkeys(runs, math.inf) | dict(zip(working, times_us, strict=True))
         return [outcomes.get(config) for config in configs]
 
@@ -128,4 +193,4 @@ class TritonMeasurer:
         return self._launch_s
 
     def clock_s(self) -> float:
-        return time.monotonic() - self.start_s
+        return time.monotonic() - self.start_s - self._lost_s

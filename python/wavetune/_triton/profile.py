@@ -16,6 +16,7 @@ from wavetune._triton.kernel import Arguments
 from wavetune._triton.mapping import Axis, Role
 from wavetune._triton.region import Region
 from wavetune._triton.signature import Key
+from wavetune._triton.watch import with_room
 
 _SAMPLES = 48
 
@@ -34,6 +35,8 @@ class Profile:
         self._description = description
         self._maker = maker
         self._limit = memory_limit_bytes
+        # The shapes for which the GPU had no room.
+        self.starved: set[str] = set()
         limit = memory_limit_bytes * 2 / maker.element_bytes
         self.region = Region(description, call, limit)
         # The call's, unless `inputs` lays its tensors out otherwise.
@@ -91,8 +94,9 @@ class Profile:
     def arguments(self, shape: Shape, poison: bool = False) -> Arguments | None:
         """None if they take too much memory, or belong to another table."""
         try:
-            arguments = self._maker(shape, poison)
+            arguments = with_room(lambda: self._maker(shape, poison))
         except torch.OutOfMemoryError:
+            self.starved.add(describe(shape))
             return None
         sizes = {t.data_ptr(): t.untyped_storage().nbytes() for _, t in tensors_of(arguments)}
         usable = sum(sizes.values()) <= self._limit
@@ -130,6 +134,7 @@ class Profile:
                 covered.update(allowed)
         if not shapes:
             raise InputError(
-                f"the tensors from inputs({describe(self.example)}) exceed the memory limit"
+                f"the tensors from inputs({describe(self.example)}) exceed the memory limit, or "
+                "what the GPU has free"
             )
         return shapes

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
+from triton.runtime import _async_compile
 from triton.runtime.errors import OutOfResources
 
+from wavetune._triton.forks import Job, run_forked
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.runtime import Runtime
 
-_MOST_THREADS = 32
+_MOST_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Binary:
     compiled: Any = None
     # Why it cannot be used; empty if it can.
     failure: str = ""
+    # Whether its compile took a process down, and whether by never ending.
+    fatal: bool = False
+    hung: bool = False
 
 
 def _last_words(error: BaseException) -> str:
@@ -96,12 +103,77 @@ def build(run: Run, runtime: Runtime) -> Binary:
     return _loaded(run.compile, runtime)
 
 
-def build_all(runs: Sequence[Run], runtime: Runtime) -> Generator[tuple[int, Binary], None, None]:
-    """Compiles in parallel, and yields each run's position as it is done. Close it to stop."""
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+class _Intercepted(BaseException):
+    """Carries a compile out of Triton: its cache key, and the function that would do it."""
+
+
+class _Interceptor:
+    """Passes for Triton's AsyncCompileMode, which is handed each compile that memory lacks."""
+
+    def submit(self, key: str, job: Job, *callbacks: object) -> None:
+        raise _Intercepted(key, job)
+
+
+def _compile_of(run: Run) -> tuple[str, Job] | None:
+    """The part of compiling that needs no GPU and no arguments; None if there is none to do."""
+    token = _async_compile.active_mode.set(_Interceptor())
+    try:
+        run.compile()
+    except _Intercepted as intercepted:
+        return intercepted.args[0], intercepted.args[1]
+    except Exception:
+        pass  # It is raised again when the run is built.
+    finally:
+        _async_compile.active_mode.reset(token)
+    return None
+
+
+def _in_child(job: Job, runtime: Runtime) -> None:
+    runtime.adopt_child()
+    job()
+
+
+def build_all(
+    runs: Sequence[Run], runtime: Runtime, timeout_s: float
+) -> Generator[tuple[int, Binary], None, None]:
+    """Compiles in parallel, and yields each run's position as it is done. Close it to stop.
+
+    Children fill Triton's cache on disk, from which this process then loads.
+    """
+    jobs: dict[str, Job] = {}
+    users: dict[str, list[int]] = {}
+    for position, run in enumerate(runs):
+        if found := _compile_of(run):
+            jobs[found[0]] = functools.partial(_in_child, found[1], runtime)
+            users.setdefault(found[0], []).append(position)
+        else:
+            yield position, build(run, runtime)
+    if not jobs:
+        return
+
+    cores = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
+    positions = list(users.values())
+    raised = {}
+    with contextlib.closing(run_forked(list(jobs.values()), cores, timeout_s)) as endings:
+        for ending in endings:
+            for position in positions[ending.job]:
+                if ending.loss:
+                    failure = f"does not compile: {ending.loss}"
+                    yield position, Binary(failure=failure, fatal=True, hung=ending.hung)
+                elif ending.returned:
+                    yield position, build(runs[position], runtime)
+                else:
+                    raised[position] = runs[position]
+    # An exception does no harm here, and may have come only of being in a child.
+    yield from _build_in_threads(raised, runtime, cores)
+
+
+def _build_in_threads(
+    runs: dict[int, Run], runtime: Runtime, threads: int
+) -> Generator[tuple[int, Binary], None, None]:
     pool = ThreadPoolExecutor(threads, "wavetune", runtime.adopt_thread)
     try:
-        positions = {pool.submit(run.compile): position for position, run in enumerate(runs)}
+        positions = {pool.submit(run.compile): position for position, run in runs.items()}
         for future in as_completed(positions):
             yield positions[future], _loaded(future.result, runtime)
     finally:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 import triton
@@ -17,6 +16,7 @@ from triton.runtime.cache import triton_key
 from wavetune._core import Error
 from wavetune._device import Device
 from wavetune._triton.timers import EventTimer, HostTimer, Timer
+from wavetune._triton.watch import GpuWatch, Watch
 
 
 class Runtime:
@@ -35,19 +35,31 @@ class Runtime:
     def adopt_thread(self) -> None:
         """Makes this the calling thread's device."""
 
-    def synchronize(self) -> None:
-        pass
+    def adopt_child(self) -> None:
+        """Lets a forked child compile for this device without asking its driver."""
 
-    def timer(self) -> Timer:
+    def watch(self, timeout_s: float) -> Watch:
+        return Watch()
+
+    def timer(self, watch: Watch | None = None) -> Timer:
         return HostTimer()
 
-    def own_randomness(self) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def own_randomness(self) -> Iterator[None]:
         """Whatever is drawn inside leaves the program's random numbers as they were."""
         if self.torch_device.type == "cpu":
             fork = torch.random.fork_rng([])
         else:
             fork = torch.random.fork_rng([self.index], device_type=self.torch_device.type)
-        return fork  # type: ignore[no-any-return]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(fork)
+            try:
+                yield
+            except Error:
+                # After a fault the state may be out of reach, which must not hide the fault.
+                with contextlib.suppress(RuntimeError):
+                    stack.close()
+                raise
 
 
 class GpuRuntime(Runtime):
@@ -87,14 +99,17 @@ class GpuRuntime(Runtime):
     def adopt_thread(self) -> None:
         self._api.set_device(self.index)
 
-    def synchronize(self) -> None:
-        self._api.synchronize()
+    def adopt_child(self) -> None:
+        self._driver.get_current_target = lambda: self._target
 
-    def timer(self) -> Timer:
+    def watch(self, timeout_s: float) -> Watch:
+        return GpuWatch(self._api, self.torch_device, timeout_s)
+
+    def timer(self, watch: Watch | None = None) -> Timer:
         flush = functools.partial(
             self._driver.clear_cache, self._driver.get_empty_cache_for_benchmark()
         )
-        return EventTimer(self._api, flush)
+        return EventTimer(self._api, flush, watch)
 
 
 def device_reader(interpreted: bool) -> Callable[[], int]:

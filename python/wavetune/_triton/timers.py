@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from wavetune._triton.watch import MOST_WATCHED, Watch
+
 
 class Timed(Protocol):
     def before(self) -> None: ...
@@ -54,8 +56,9 @@ class BenchTimer(Timer):
 
     name = "do_bench"
 
-    def __init__(self, do_bench: Callable[..., Any]) -> None:
+    def __init__(self, do_bench: Callable[..., Any], watch: Watch) -> None:
         self._do_bench = do_bench
+        self._watch = watch
 
     def median_us(self, runs: Sequence[Timed], rounds: int) -> list[float]:
         return super().median_us(runs, 1)
@@ -69,7 +72,13 @@ class BenchTimer(Timer):
             run.launch()
             run.after()
 
-        ms = self._do_bench(call, quantiles=(0.5, 0.2, 0.8))
+        # A hang inside `do_bench` could not be noticed, so a first launch goes without it.
+        with self._watch.over([run]) as mark:
+            mark(0)
+            call()
+        with self._watch.over([run]) as mark:
+            mark(0)
+            ms = self._do_bench(call, quantiles=(0.5, 0.2, 0.8))
         return float(ms[0] if isinstance(ms, Sequence) else ms) * 1000
 
 
@@ -79,7 +88,7 @@ class EventTimer(Timer):
     name = "events"
     cache_policy = "flushed"
 
-    _MOST_IN_BATCH = 64
+    _MOST_IN_BATCH = MOST_WATCHED
     # The GPU rests after about this much work, for as long as it worked. Back to back, long
     # kernels reach the power limit, and the clock then wanders within one comparison.
     _BURST_US = 2000
@@ -87,8 +96,9 @@ class EventTimer(Timer):
     _SHORT_US = 80
     _FLUSHES_ON_RETRY = 8
 
-    def __init__(self, api: Any, flush: Callable[[], object]) -> None:
+    def __init__(self, api: Any, flush: Callable[[], object], watch: Watch | None = None) -> None:
         self._api = api
+        self._watch = watch or Watch()
         self._flush = flush
         self._events = [
             (api.Event(enable_timing=True), api.Event(enable_timing=True))
@@ -110,18 +120,23 @@ class EventTimer(Timer):
     def _batch_us(self, runs: Sequence[Timed]) -> list[float]:
         stream = self._api.current_stream()
         events = self._events[: len(runs)]
-        for run, (start, end) in zip(runs, events, strict=True):
-            for flushes in (1, self._FLUSHES_ON_RETRY):
-                run.before()
-                for _ in range(flushes):
-                    self._flush()
-                start.record(stream)
-                run.launch()
-                end.record(stream)
-                # If the GPU is here already, it may have waited for the launch inside the interval.
-                late = start.query()
-                run.after()
-                if not late:
-                    break
+        with self._watch.over(runs) as mark:
+            for position, (run, (start, end)) in enumerate(zip(runs, events, strict=True)):
+                mark(position)
+                self._queue(run, start, end, stream)
         events[-1][1].synchronize()
         return [start.elapsed_time(end) * 1000 for start, end in events]
+
+    def _queue(self, run: Timed, start: Any, end: Any, stream: Any) -> None:
+        for flushes in (1, self._FLUSHES_ON_RETRY):
+            run.before()
+            for _ in range(flushes):
+                self._flush()
+            start.record(stream)
+            run.launch()
+            end.record(stream)
+            # If the GPU is here already, it may have waited for the launch inside the interval.
+            late = start.query()
+            run.after()
+            if not late:
+                return

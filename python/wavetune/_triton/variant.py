@@ -164,20 +164,24 @@ class Variant:
             if borrows and (selector := self._cached(profile.key)):
                 result = TuneResult(selector)
             else:
-                result = result_of(_core.tune(self._measurer(profile, start_s), options), options)
+                measurer = self._measurer(profile, options, start_s)
+                result = result_of(_core.tune(measurer, options), options)
         self._adopt(result.selector)
         self._failures = {self._rows.index(dict(d.config)): d.reason for d in result.dropped}
         names = {self._cache_name(key) for key in (self._key, profile.key)}
         names = names if self._manner.keep_tables else set()
         notes = [note.replace("run again", "call tune(refine=True)") for note in result.warnings]
+        if starved := len(profile.starved):
+            notes.append(f"skipped {starved} shapes for which the GPU had no memory left")
         if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
             notes.append(f"the table could not be saved under {_core.cache_folder()}")
         self._report(notes)
         return replace(result, warnings=notes, _cache_names=sorted(names))
 
-    def _measurer(self, profile: Profile, start_s: float) -> TritonMeasurer:
+    def _measurer(self, profile: Profile, options: Options, start_s: float) -> TritonMeasurer:
         do_bench = self._manner.do_bench
-        timer = self.runtime.timer() if do_bench is None else BenchTimer(do_bench)
+        watch = self.runtime.watch(options.kernel_timeout_s)
+        timer = self.runtime.timer(watch) if do_bench is None else BenchTimer(do_bench, watch)
         provenance = Provenance(
             self._description.kernel.name,
             self._fingerprint(profile.key),
@@ -190,6 +194,8 @@ class Variant:
             self.runtime,
             profile,
             self._manner.hooks,
+            options,
+            watch,
             timer,
             provenance,
             self._rows,
@@ -255,11 +261,16 @@ class Variant:
         passed = self._description.signature.passed
         specialised = [name for name in passed if name not in kernel.unspecialised]
         runs: dict[tuple[Any, ...], Run] = {}
+        options = self._options({})
         with self.runtime.own_randomness():
-            for arguments in self._profile(self._options({})).specialisations():
+            for arguments in self._profile(options).specialisations():
                 kinds = tuple(_core.kind_of(arguments[name]) for name in specialised)
                 for config in self._indices or [self.pick(arguments)]:
                     run = Run(kernel.outermost, self._space.configs[config], arguments)
                     runs.setdefault((config, kinds, kernel.derived(run.arguments)), run)
-        built = dict(build_all(list(runs.values()), self.runtime))
+        built = dict(build_all(list(runs.values()), self.runtime, options.compile_timeout_s))
+        for position, (config, *_) in enumerate(runs):
+            # A call that picked it would compile it in this process.
+            if built[position].fatal:
+                self.rule_out(config, built[position].failure)
         return [built[i].compiled for i in sorted(built) if built[i].compiled is not None]
