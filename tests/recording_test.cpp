@@ -100,6 +100,18 @@ TEST(Recording, SurvivesWritingAndGzip) {
   EXPECT_EQ(to_csv(back), to_csv(recording));
 }
 
+TEST(Recording, Format1StillReadsAsItDid) {
+  const std::filesystem::path path = source_file("tests/fixtures/format1.recording.csv");
+  const Recording recording = read_recordings({&path, 1}, Family::grouped_gemm());
+  EXPECT_THAT(recording.shapes(),
+              testing::ElementsAre(Shape{3, 0, 9, 512, 256}, Shape{700, 64, 128}));
+  EXPECT_EQ(recording.configs.at(1),
+            (Config{{"block_m", 64}, {"block_n", 128}, {"block_k", 64}, {"order", "-rows"}}));
+  EXPECT_EQ(recording.resources.at(1), (Resources{168, 98304, 264}));
+  EXPECT_EQ(recording.trials[0].best()->latency_us, 6.25);
+  EXPECT_TRUE(recording.trials[1].find(0)->failed());
+}
+
 TEST(Files, RefuseWhatIsMissingCutShortOrTooLarge) {
   write_file("whole.gz", to_csv(toy_recording()));
   shell("head -c 300 whole.gz > cut.gz");

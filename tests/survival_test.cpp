@@ -94,6 +94,16 @@ TEST(Survival, AJournalKeepsWhatStandsBeforeDamage) {
   EXPECT_EQ(run_tuner(third, budget(0.05)).reused_shapes, shapes + result.new_shapes);
 }
 
+TEST(Survival, AJournalAndAFaultLogOfFormat1AreStillFoundAndBuiltOn) {
+  std::filesystem::copy(source_file("tests/fixtures/format1.cache"), "cache",
+                        std::filesystem::copy_options::recursive);
+  ToyMeasurer measurer;
+  const TuneResult result = run_tuner(measurer, budget(0.02));
+  EXPECT_EQ(result.reused_shapes, 4);
+  ASSERT_EQ(result.dropped.size(), 1);
+  EXPECT_EQ(to_string(result.dropped[0].config), "rows=4 step=128 order=tall");
+}
+
 TEST(Survival, AFullDiskIsToldAndTheRunGoesOnAndTheOldTableStays) {
   write_file("table.json", "old");
   const pid_t child = in_child([] {
@@ -157,9 +167,10 @@ TEST(Survival, FilesPastTheLimitsAreRefusedInLittleMemory) {
   for (const auto& [name, words] : {std::pair{"large.csv", "limit of 256 MiB"},
                                     {"large.csv.gz", "limit of 256 MiB"},
                                     {"long.csv", "more than 5000000 lines"}}) {
-    const Finished run = shell(
-        fmt::format("ulimit -v 200000; {}/wavetune fit {} --family gemm --device h100 -o t.json",
-                    WAVETUNE_BUILD, name));
+    const Finished run =
+        shell(fmt::format("ulimit -v 200000 && ulimit -t 1 && {}/wavetune fit {} --family gemm "
+                          "--device h100 -o t.json",
+                          WAVETUNE_BUILD, name));
     EXPECT_EQ(run.status, 2);
     EXPECT_THAT(run.err, HasSubstr(words));
   }

@@ -47,6 +47,13 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
+/// Several times as fast as std::count, as `find` is memchr.
+std::size_t count_lines(std::string_view text) {
+  std::size_t lines = 0;
+  for (std::size_t at = 0; (at = text.find('\n', at)) != std::string_view::npos; ++at) ++lines;
+  return lines;
+}
+
 /// What a gzip file's last bytes give as its size: of its last member, and modulo 4 GiB.
 std::size_t stated_size(const fs::path& path) {
   std::array<char, 4> bytes{};
@@ -80,7 +87,7 @@ std::string read_file(const fs::path& path, std::size_t limit_bytes) {
     std::string chunk(kChunkBytes, '\0');
     for (int count = 0; (count = gzread(file.get(), chunk.data(), kChunkBytes)) > 0;) {
       size += count;
-      lines += std::count(chunk.begin(), chunk.begin() + count, '\n');
+      lines += count_lines(std::string_view(chunk).substr(0, count));
       if (size > limit_bytes) refuse_size();
       if (lines > kMostLines) reject("{} has more than {} lines", path.string(), kMostLines);
       if (size <= kept_bytes) {
