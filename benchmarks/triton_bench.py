@@ -178,6 +178,8 @@ def run(race: Race, folder: Path, stock_s: float) -> Row:
             row = race.race(shape, with_stock=stock_s > 0)
             stock_s -= row["stock_s"] or 0
         rows.append(row)
+        # A run that is cut short keeps what took long to get.
+        write_rows(path, rows + [old for old in done.values() if old not in rows])
     write_rows(path, rows)
     smallest = min(zip(rows, shapes, strict=True), key=lambda pair: float(pair[0]["oracle_us"]))[1]
     return summary | race.host_costs(smallest)

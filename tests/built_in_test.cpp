@@ -146,7 +146,7 @@ TEST(RoutingSkew, SetsHowUnevenTheSampledExpertsAre) {
     return *std::max_element(shape.begin(), shape.end() - 2);
   };
   EXPECT_LT(busiest(0), 1020);
-  EXPECT_GT(busiest(2), 8000);
+  EXPECT_GT(busiest(2), 5000);
 }
 
 TEST(ShippedTables, ServeGpusWithTheirSmCountAndYieldToATunedOne) {

@@ -57,6 +57,34 @@ class KeyReader:
     def read(self, arguments: dict[str, Any], shape: _Fields, /) -> _Fields:
         """The exact arguments' values, then the others' kinds, then the axes' values or classes."""
 
+class Kernels:
+    """The CUDA kernels of one GPU. Arrays are addresses; the sizes follow the C++ arguments."""
+
+    def __init__(self, device: int, tuned: bool, /) -> None: ...
+    def warm_up(self, fp16: bool, /) -> None: ...
+    def gemm(
+        self, a: int, b: int, bias: int, c: int, m: int, n: int, k: int, lda: int, ldb: int,
+        fp16: bool, stream: int, /,
+    ) -> None: ...  # fmt: skip
+    def grouped_gemm(
+        self, a: int, b: int, ends: int, c: int, experts: int, rows: int, n: int, k: int,
+        strides: Sequence[int], fp16: bool, stream: int, /,
+    ) -> None:  # fmt: skip
+        """`strides` are those of a's rows, of b's experts and of b's rows."""
+    def moe(
+        self, arrays: Sequence[int], sizes: Sequence[int], ldx: int, id_bytes: int,
+        float_weights: bool, fp16: bool, stream: int, /,
+    ) -> None:  # fmt: skip
+        """`arrays` are the five operands, the output and the workspace."""
+    def attention(
+        self, arrays: Sequence[int], sizes: Sequence[int], strides: Sequence[Sequence[int]],
+        causal: bool, scale: float, fp16: bool, stream: int, /,
+    ) -> None:  # fmt: skip
+        """`arrays` are q, k, v, the output, and where the keys begin and end."""
+
+def moe_workspace_bytes(sizes: Sequence[int], /) -> int:
+    """For tokens, top_k, experts, hidden and width."""
+
 def class_of(number: int, /) -> str:
     """Whether it is 1, a multiple of 16, or neither, in words."""
 

@@ -1,0 +1,1 @@
+"""The PyTorch ops: their checks, and the three ways in which they run."""

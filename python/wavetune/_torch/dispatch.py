@@ -1,0 +1,125 @@
+"""Which way a call runs, and the operators that stand for the ops in a compiled graph."""
+
+import re
+import warnings
+from typing import Any
+
+import torch
+
+from wavetune._core import InputError
+from wavetune._serving import TuningWarning
+from wavetune._torch import plain
+from wavetune._torch.hopper import Hopper
+
+_OWN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+_tuned = True
+_backends: dict[tuple[int, bool], Any] = {}
+_warned: set[str] = set()
+
+
+def set_tuned(tuned: bool) -> None:
+    global _tuned
+    _tuned = tuned
+
+
+def backend_of(device: int) -> Any:
+    """Hopper or Portable."""
+    backend = _backends.get((device, _tuned))
+    if backend is None:
+        if torch.version.hip is None and torch.cuda.get_device_capability(device) == (9, 0):
+            backend = Hopper(device, _tuned)
+        else:
+            from wavetune._torch.portable import Portable
+
+            backend = Portable(device)
+        _backends[device, _tuned] = backend
+    return backend
+
+
+def warn_once(op: str, reason: str) -> None:
+    """Reasons that differ only in their numbers count as one."""
+    if torch.compiler.is_compiling():
+        return
+    key = re.sub(r"0x\w+|\d+", "", op + reason)
+    if key not in _warned:
+        _warned.add(key)
+        warnings.warn(f"WaveTune's {op} falls back to PyTorch: {reason}", TuningWarning, 2)
+
+
+def _fall_back(op: str, reason: str, arguments: tuple[Any, ...]) -> torch.Tensor:
+    # If PyTorch refuses the arguments too, its error is all that needs saying.
+    result = getattr(plain, op)(*arguments)
+    warn_once(op, reason)
+    return result
+
+
+def _run(op: str, arguments: tuple[Any, ...]) -> torch.Tensor:
+    first = arguments[0]
+    reason = "the tensors are not on a GPU"
+    if first.is_cuda:
+        try:
+            return getattr(backend_of(first.get_device()), op)(*arguments)
+        except InputError as refusal:
+            reason = str(refusal)
+    return _fall_back(op, reason, arguments)
+
+
+def obstacle(arguments: tuple[Any, ...]) -> str | None:
+    """Why only PyTorch's own operators would do for this call."""
+    gradients = torch.is_grad_enabled()
+    for argument in arguments:
+        if type(argument) in _OWN_TYPES:
+            if gradients and argument.requires_grad:
+                return "it has no backward pass; use torch.no_grad() or torch.inference_mode()"
+        elif argument is not None and isinstance(argument, torch.Tensor):
+            return "it takes no subclasses of Tensor"
+    if torch.is_autocast_enabled() and arguments[0].dtype != torch.get_autocast_dtype("cuda"):
+        return "autocast would change the dtype"
+    return None
+
+
+def call(op: str, *arguments: Any) -> torch.Tensor:
+    reason = obstacle(arguments)
+    if reason is not None:
+        return _fall_back(op, reason, arguments)
+    if torch.compiler.is_compiling():
+        return getattr(torch.ops.wavetune, op)(*arguments)
+    # The dispatcher would cost about as much again as the launch.
+    return _run(op, arguments)
+
+
+def _attention_like(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> torch.Tensor:
+    batch, heads, q_len, _head_dim = q.shape
+    return q.new_empty(batch, q_len, heads, v.shape[3]).transpose(1, 2)
+
+
+def _register(op: str, parameters: str, empty_result: Any) -> None:
+    def run(*arguments: Any) -> torch.Tensor:
+        result = _run(op, arguments)
+        if op != "attention":
+            return result.contiguous()
+        # A compiled graph counts on the strides that it was promised.
+        return result.transpose(1, 2).contiguous().transpose(1, 2)
+
+    schema = f"({parameters}) -> Tensor"
+    operator = torch.library.custom_op(f"wavetune::{op}", run, mutates_args=(), schema=schema)
+    operator.register_fake(empty_result)
+
+
+_register("linear", "Tensor x, Tensor weight, Tensor? bias", plain.linear)
+_register(
+    "grouped_mm",
+    "Tensor a, Tensor b, Tensor ends",
+    lambda a, b, ends: a.new_empty(a.shape[0], b.shape[1]),
+)
+_register(
+    "moe",
+    "Tensor x, Tensor w_gate_up, Tensor w_down, Tensor topk_ids, Tensor topk_weights",
+    lambda x, *_: x.new_empty(x.shape),
+)
+_register(
+    "attention",
+    "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? key_ranges",
+    _attention_like,
+)

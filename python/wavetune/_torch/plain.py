@@ -1,0 +1,62 @@
+"""The ops in PyTorch's own terms, for any device and dtype, with gradients."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+
+linear = functional.linear
+
+
+def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    *groups, rest = a.tensor_split(ends.tolist())
+    products = [rows @ weights.T for rows, weights in zip(groups, b, strict=True)]
+    return torch.cat([*products, rest.new_zeros(len(rest), b.shape[1])])
+
+
+def moe(
+    x: torch.Tensor,
+    w_gate_up: torch.Tensor,
+    w_down: torch.Tensor,
+    topk_ids: torch.Tensor,
+    topk_weights: torch.Tensor,
+    multiply: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor] = grouped_mm,
+) -> torch.Tensor:
+    experts = len(w_down)
+    present = (topk_ids >= 0) & (topk_ids < experts)
+    ids, order = torch.where(present, topk_ids, experts).flatten().sort()
+    each = torch.arange(experts, dtype=ids.dtype, device=ids.device)
+    ends = torch.searchsorted(ids, each, right=True, out_int32=True)
+    gate, up = multiply(x[order // topk_ids.shape[1]], w_gate_up, ends).chunk(2, dim=1)
+    results = multiply(functional.silu(gate) * up, w_down, ends)[order.argsort()]
+    # The rows of absent experts may hold anything.
+    results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    return (results * topk_weights[..., None].to(wide)).sum(1).to(x.dtype)
+
+
+def attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: bool,
+    scale: float | None,
+    key_ranges: torch.Tensor | None,
+) -> torch.Tensor:
+    q_len, kv_len = q.shape[2], k.shape[2]
+    causal = causal and q_len > 1
+    if key_ranges is None and (not causal or q_len == kv_len):
+        return functional.scaled_dot_product_attention(
+            q, k, v, is_causal=causal, scale=scale, enable_gqa=True
+        )
+    keys = torch.arange(kv_len, device=q.device)[:, None]
+    begin, end = (0, kv_len) if key_ranges is None else key_ranges[:, :, None, None, None]
+    inside = (keys >= begin) & (keys < end)
+    seen = inside.mT
+    if causal:
+        later_queries = torch.arange(q_len - 1, -1, -1, device=q.device)[:, None]
+        seen = seen & (keys.T < end - later_queries)
+    # Keys outside the ranges may hold NaN, and so may the result of a query that sees nothing.
+    k, v = torch.where(inside, k, 0), torch.where(inside, v, 0)
+    out = functional.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)
+    return torch.where(seen.any(-1, keepdim=True), out, 0)

@@ -1,0 +1,53 @@
+"""The ops on the Triton kernels. Each raises InputError for what they do not take."""
+
+import torch
+
+from wavetune import kernels
+from wavetune._core import InputError
+from wavetune._torch import plain
+
+
+class Portable:
+    """For one GPU, which Triton needs to be the current one."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+
+    def warm_up(self, dtype: torch.dtype) -> None:
+        for kernel in (kernels.gemm_kernel, kernels.grouped_gemm_kernel, kernels.attention_kernel):
+            kernel.warmup(dtype=dtype)
+
+    def linear(
+        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        rows = x.flatten(0, -2) if x.dim() > 1 else x[None]
+        with torch.cuda.device(self._device):
+            return kernels.gemm(rows, weight, bias).view(*x.shape[:-1], len(weight))
+
+    def grouped_mm(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+        with torch.cuda.device(self._device):
+            return kernels.grouped_gemm(a, b, ends.int())
+
+    def moe(
+        self,
+        x: torch.Tensor,
+        w_gate_up: torch.Tensor,
+        w_down: torch.Tensor,
+        topk_ids: torch.Tensor,
+        topk_weights: torch.Tensor,
+    ) -> torch.Tensor:
+        return plain.moe(x, w_gate_up, w_down, topk_ids, topk_weights, self.grouped_mm)
+
+    def attention(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        causal: bool,
+        scale: float | None,
+        key_ranges: torch.Tensor | None,
+    ) -> torch.Tensor:
+        if key_ranges is not None:
+            raise InputError("the Triton kernel takes no key_ranges")
+        with torch.cuda.device(self._device):
+            return kernels.attention(q, k, v, causal, scale)

@@ -1,0 +1,75 @@
+"""Tuned PyTorch ops for inference: the CUDA kernels on Hopper, and the Triton ones elsewhere.
+
+They run on the tensors' device and its current stream, and work under `torch.compile` and in CUDA
+graphs. A call that the kernels do not take runs in PyTorch, with one TuningWarning for each cause.
+"""
+
+import torch
+
+from wavetune._core import Error
+from wavetune._torch import checks, dispatch
+
+__all__ = ["attention", "grouped_mm", "linear", "moe", "set_tuned", "warmup"]
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """As `torch.nn.functional.linear`."""
+    return dispatch.call("linear", x, weight, bias)
+
+
+def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    """Each expert's rows of a[rows, k] times the transpose of its b[expert, n, k].
+
+    `ends` holds the running total of the experts' rows. Rows past its last value may hold anything.
+    """
+    checks.check_grouped_mm(a, b, ends)
+    return dispatch.call("grouped_mm", a, b, ends)
+
+
+def moe(
+    x: torch.Tensor,
+    w_gate_up: torch.Tensor,
+    w_down: torch.Tensor,
+    topk_ids: torch.Tensor,
+    topk_weights: torch.Tensor,
+) -> torch.Tensor:
+    """A layer of SwiGLU experts on x[tokens, hidden].
+
+    w_gate_up is [experts, 2 * width, hidden], the gate's rows first, and w_down is
+    [experts, hidden, width]. The ids and weights are [tokens, top_k]; an id that names no expert
+    adds nothing.
+    """
+    checks.check_moe(x, w_gate_up, w_down, topk_ids, topk_weights)
+    return dispatch.call("moe", x, w_gate_up, w_down, topk_ids, topk_weights)
+
+
+def attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: bool = True,
+    scale: float | None = None,
+    key_ranges: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """q[batch, heads, q_len, head_dim] over k and v[batch, kv_heads, kv_len, head_dim].
+
+    Sequence b has the keys from key_ranges[0, b] to before key_ranges[1, b], or all. If `causal`,
+    the last query sees them all, and each query before it one fewer. One that sees none gives zeros.
+    """
+    checks.check_attention(q, k, v, key_ranges)
+    return dispatch.call("attention", q, k, v, bool(causal), scale, key_ranges)
+
+
+def warmup(dtype: torch.dtype = torch.bfloat16) -> None:
+    """Compiles and loads all that the ops can pick on the current GPU, so that no call stalls.
+
+    On a GPU other than Hopper this also profiles the Triton kernels that have no table yet.
+    """
+    if not torch.cuda.is_available():
+        raise Error("there is no GPU to warm up")
+    dispatch.backend_of(torch.cuda.current_device()).warm_up(dtype)
+
+
+def set_tuned(tuned: bool = True) -> None:
+    """With False, the CUDA kernels pick by their default rules: the baseline for what tuning gains."""
+    dispatch.set_tuned(tuned)

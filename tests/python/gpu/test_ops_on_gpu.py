@@ -1,0 +1,79 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+if not torch.cuda.is_available():
+    pytest.skip("no GPU", allow_module_level=True)
+
+from concurrent.futures import ThreadPoolExecutor  # noqa: E402
+
+import op_cases  # noqa: E402
+from kernel_cases import assert_close  # noqa: E402
+
+import wavetune  # noqa: E402
+from wavetune import torch as ops  # noqa: E402
+from wavetune._torch import dispatch  # noqa: E402
+
+# A call that fell back to PyTorch would pass without testing the kernels.
+pytestmark = pytest.mark.filterwarnings("error:.*falls back to PyTorch")
+
+BF16 = {"dtype": torch.bfloat16, "device": "cuda"}
+on_hopper = pytest.mark.skipif(torch.cuda.get_device_capability() != (9, 0), reason="not a Hopper")
+
+
+@pytest.fixture(autouse=True)
+def warnings_anew(monkeypatch):
+    monkeypatch.setattr(dispatch, "_warned", set())
+
+
+@pytest.mark.parametrize("op", ["linear", "grouped_mm", "moe", "attention"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_results(op, dtype):
+    getattr(op_cases, f"check_{op}")(dtype=dtype, device="cuda")
+
+
+@on_hopper
+def test_key_ranges():
+    op_cases.check_attention(ranges=[(11, 90), (5, 20)], head_dim=128, **BF16)
+
+
+@on_hopper
+def test_what_the_kernels_do_not_take_falls_back():
+    with pytest.warns(wavetune.TuningWarning, match="head_dim must be 64 or 128"):
+        op_cases.check_attention(head_dim=32, **BF16)
+    x = torch.randn(5, 12, **BF16)
+    with pytest.warns(wavetune.TuningWarning, match="multiple of 8"):
+        assert_close(ops.linear(x, x), x.double() @ x.double().T)
+
+
+def test_a_graph_follows_new_routing_and_a_new_thread_needs_no_context():
+    operands = op_cases.moe_operands(**BF16)
+    ThreadPoolExecutor(1).submit(ops.moe, *operands).result()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = ops.moe(*operands)
+    for old, new in zip(operands, op_cases.moe_operands(**BF16), strict=True):
+        old.copy_(new)
+    graph.replay()
+    assert_close(out, op_cases.moe_reference(*operands))
+
+
+def test_under_the_compiler():
+    def layer(x, w_gate_up, w_down, ids, weights):
+        q = ops.linear(x, w_down[0].T.contiguous()[:32].repeat(4, 1)).view(1, -1, 2, 64)
+        mixed = ops.attention(*[q.transpose(1, 2)] * 3)[0, 1]
+        return ops.moe(mixed, w_gate_up, w_down, ids, weights)
+
+    operands = op_cases.moe_operands(**BF16)
+    assert torch.equal(torch.compile(layer, fullgraph=True)(*operands), layer(*operands))
+
+
+@on_hopper
+@pytest.mark.parametrize("padding", ["none", "left"])
+def test_a_transformers_model(padding):
+    pytest.importorskip("transformers")
+    from model_cases import check_generate, check_prompt, small_model
+
+    model = small_model("qwen3_moe", **BF16)
+    check_prompt(model, padding)
+    check_generate(model, padding)
+    check_generate(model, padding, cache_implementation="static", disable_compile=True)

@@ -1,0 +1,82 @@
+"""`wavetune.torch` in PyTorch's own operators, and on the Triton kernels."""
+
+import contextlib
+import functools
+
+import op_cases
+import pytest
+import torch
+from kernel_cases import use_config
+
+import wavetune
+from wavetune import kernels
+from wavetune import torch as ops
+from wavetune._torch import dispatch
+from wavetune._torch.portable import Portable
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*not on a GPU")
+
+OPS = ("linear", "grouped_mm", "moe", "attention")
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_in_pytorch(op):
+    getattr(op_cases, f"check_{op}")(dtype=torch.float16)
+
+
+def test_key_ranges_in_pytorch():
+    op_cases.check_attention(ranges=[(11, 90), (5, 20)], dtype=torch.float16)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_on_triton(op, monkeypatch):
+    for kernel in (kernels.gemm_kernel, kernels.grouped_gemm_kernel, kernels.attention_kernel):
+        use_config(kernel, kernel.configs[-1], monkeypatch)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(dispatch, "_run", lambda name, values: getattr(Portable(0), name)(*values))
+    getattr(op_cases, f"check_{op}")(dtype=torch.float16)
+
+
+def test_the_operators_agree_with_what_a_compiler_is_told():
+    a, q = torch.randn(9, 8), torch.randn(2, 4, 3, 8)
+    cases = {
+        "linear": (q, a, None),
+        "grouped_mm": (a, q[0], torch.tensor([1, 1, 5, 9])),
+        "moe": op_cases.moe_operands(),
+        "attention": (q, q[:, :2], q[:, :2], True, None, torch.tensor([[0, 1], [3, 3]])),
+    }
+    for op, arguments in cases.items():
+        torch.library.opcheck(
+            getattr(torch.ops.wavetune, op),
+            arguments,
+            test_utils=("test_schema", "test_faketensor"),
+        )
+        compiled = torch.compile(getattr(ops, op), backend="eager", fullgraph=True, dynamic=True)
+        torch.testing.assert_close(compiled(*arguments), getattr(ops, op)(*arguments))
+
+
+def test_one_warning_for_each_cause(monkeypatch):
+    monkeypatch.setattr(dispatch, "_warned", set())
+    x = torch.randn(4, 8)
+    with pytest.warns(wavetune.TuningWarning) as caught:
+        for _ in range(3):
+            ops.linear(x, x)
+            assert ops.linear(x, torch.nn.Parameter(x)).requires_grad
+    assert [str(warning.message).split(": ")[1][:18] for warning in caught] == [
+        "the tensors are no",
+        "it has no backward",
+    ]
+
+
+def test_shapes_that_do_not_go_together_are_named():
+    x, w_gate_up, w_down, ids, weights = op_cases.moe_operands()
+    q = torch.randn(2, 4, 3, 8)
+    refused = functools.partial(pytest.raises, wavetune.InputError)
+    with refused(match=r"w_gate_up must be \[experts, 2 \* width, hidden\], here \[6, 80, 64\]"):
+        ops.moe(x, w_gate_up.mT, w_down, ids, weights)
+    with refused(match="topk_ids must be int32 or int64"):
+        ops.moe(x, w_gate_up, w_down, weights, ids)
+    with refused(match="ends must be"):
+        ops.grouped_mm(x, w_gate_up, ids[0])
+    with refused(match="multiple of kv_heads"):
+        ops.attention(q, q[:, :3], q[:, :3])

@@ -1,0 +1,68 @@
+"""Small models with random weights, and checks that `enable` keeps their results."""
+
+import copy
+
+import torch
+import transformers
+
+from wavetune.transformers import enable
+
+SIZES = {
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "initializer_range": 0.1,
+    "pad_token_id": 0,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 64}
+
+
+def small_model(kind, dtype=torch.float32, device="cpu", **fields):
+    """With experts, each token takes all, so that rounding cannot change its route."""
+    torch.manual_seed(0)
+    sizes = SIZES | (EXPERTS if kind == "qwen3_moe" else {}) | fields
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).to(device).eval()
+
+
+def batch(padding, device="cpu"):
+    ids = torch.randint(1, 256, (3, 21), device=device)
+    mask = torch.ones_like(ids)
+    columns = {"none": slice(0), "left": slice(7), "right": slice(15, None), "gap": slice(4, 9)}
+    mask[1, columns[padding]] = 0
+    return {"input_ids": ids * mask, "attention_mask": mask}
+
+
+def assert_as_near(got, stock, exact):
+    """To the float32 model's result, as the stock model in the same dtype is."""
+    errors = [(logits.float() - exact).square().mean(-1).sqrt().max() for logits in (got, stock)]
+    assert errors[0] <= 2 * errors[1] + 1e-4
+
+
+@torch.no_grad()
+def check_prompt(model, padding):
+    inputs = batch(padding, model.device)
+    models = enable(copy.deepcopy(model)), model, copy.deepcopy(model).float()
+    assert_as_near(*(each(**inputs).logits[inputs["attention_mask"] == 1] for each in models))
+
+
+@torch.no_grad()
+def check_generate(model, padding, **options):
+    inputs = batch(padding, model.device)
+    ours = enable(copy.deepcopy(model)).generate(
+        **inputs, max_new_tokens=5, output_logits=True, return_dict_in_generate=True, **options
+    )
+    # The others read our tokens in one pass, so that a near tie cannot send them elsewhere.
+    mask = torch.nn.functional.pad(inputs["attention_mask"], (0, 4), value=1)
+    whole = {"attention_mask": mask, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
+    stock, exact = (
+        each(ours.sequences[:, :-1], **whole).logits[:, -5:]
+        for each in (model, copy.deepcopy(model).float())
+    )
+    assert_as_near(torch.stack(ours.logits, 1), stock, exact)

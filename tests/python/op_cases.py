@@ -1,0 +1,77 @@
+"""Checks of `wavetune.torch` against float64, for any device."""
+
+import itertools
+import math
+
+import torch
+from kernel_cases import assert_close
+
+from wavetune import torch as ops
+from wavetune._triton.inputs import Poison
+
+
+def check_linear(op=ops.linear, **like):
+    weight, bias = torch.randn(72, 160, **like)[:, :136], torch.randn(72, **like)
+    for x in (
+        torch.randn(3, 50, 136, **like),
+        torch.randn(136, 24, **like).T,
+        bias.repeat(2)[:136],
+    ):
+        with Poison():
+            got = op(x, weight, bias)
+        assert_close(got, x.double() @ weight.double().T + bias.double())
+    assert op(torch.randn(2, 0, 136, **like), weight).shape == (2, 0, 72)
+
+
+def check_grouped_mm(op=ops.grouped_mm, **like):
+    rows = [0, 70, 1, 0, 33]
+    a, b = torch.randn(sum(rows), 64, **like), torch.randn(len(rows), 40, 64, **like)
+    ends = torch.tensor(list(itertools.accumulate(rows)), device=a.device)
+    with Poison():
+        got = op(a, b, ends)
+    wanted = [x.double() @ w.double().T for x, w in zip(a.split(rows), b, strict=True)]
+    assert_close(got, torch.cat(wanted))
+
+
+def moe_operands(tokens=19, experts=6, hidden=64, width=40, **like):
+    x = torch.randn(tokens, hidden, **like)
+    w_gate_up = torch.randn(experts, 2 * width, hidden, **like) / hidden**0.5
+    w_down = torch.randn(experts, hidden, width, **like) / width**0.5
+    # Two of the ids name no expert.
+    weights, ids = torch.rand(tokens, experts + 2, device=x.device).topk(3)
+    return x, w_gate_up, w_down, ids - 1, weights
+
+
+def moe_reference(x, w_gate_up, w_down, ids, weights):
+    out = torch.zeros_like(x, dtype=torch.float64)
+    for expert in range(len(w_down)):
+        gate, up = (x.double() @ w_gate_up[expert].double().T).chunk(2, 1)
+        share = (weights * (ids == expert)).sum(1, keepdim=True)
+        out += share * ((gate * gate.sigmoid() * up) @ w_down[expert].double().T)
+    return out
+
+
+def check_moe(op=ops.moe, **like):
+    operands = moe_operands(**like)
+    with Poison():
+        got = op(*operands)
+    assert_close(got, moe_reference(*operands))
+
+
+def check_attention(op=ops.attention, ranges=None, q_len=37, kv_len=90, head_dim=64, **like):
+    q = torch.randn(2, q_len, 4, head_dim, **like).transpose(1, 2)
+    k, v = (torch.randn(2, 2, kv_len, head_dim, **like) for _ in "kv")
+    wanted = {causal: torch.zeros_like(q, dtype=torch.float64) for causal in (True, False)}
+    for b, (begin, end) in enumerate(ranges or [(0, kv_len)] * 2):
+        keys, values = (x[b, :, begin:end].double().repeat_interleave(2, 0) for x in (k, v))
+        scores = q[b].double() @ keys.mT * 0.2
+        wanted[False][b] = scores.softmax(-1) @ values
+        hidden = torch.ones_like(scores, dtype=torch.bool).triu(end - begin - q_len + 1)
+        wanted[True][b] = scores.masked_fill(hidden, -math.inf).softmax(-1).nan_to_num() @ values
+        for x in (k, v):
+            x[b, :, :begin] = x[b, :, end:] = math.nan
+    key_ranges = torch.tensor(ranges, device=q.device).T if ranges else None
+    for causal in (True, False):
+        with Poison():
+            got = op(q, k, v, causal, 0.2, key_ranges)
+        assert_close(got, wanted[causal])
