@@ -119,4 +119,7 @@ def refit(recordings: Sequence[_Path], table: str, options: Options, /) -> str:
     """A table of the given one's family, device and provenance."""
 
 def tune(measurer: Measurer, options: Options, /) -> _Fields: ...
+def log_fault(measurer: Measurer, options: Options, config: int, failure: str, /) -> bool:
+    """Has later runs of this measurer's subject drop the config. False if that cannot be kept."""
+
 def tune_simulated(family: Family, device: str, options: Options, /) -> _Fields: ...
