@@ -9,8 +9,8 @@ SECONDS ?= 600
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: all demo test test-cpp bench bench-selection bench-triton sanitize fuzz races lint \
-  format setup configure configure-python install clean
+.PHONY: all demo test test-cpp bench bench-selection bench-triton bench-engine sanitize \
+  fuzz races lint format setup configure configure-python install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -43,6 +43,11 @@ bench-triton: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/triton_bench.py $(ARGS)
 	python3 benchmarks/render.py
+
+bench-engine: configure-python
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python wavetune_cli
+	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/engine_bench.py \
+	  --command $(BUILD)/wavetune $(ARGS)
 
 sanitize: configure
 	cmake --build $(BUILD) -j $(JOBS) --target gpu_tests gemm_bench

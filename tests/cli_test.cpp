@@ -149,7 +149,7 @@ TEST_F(Cli, AFullDiskIsAFailure) {
 
 TEST_F(Cli, EveryCommandHasHelpWithExamples) {
   for (const char* name : {"", "tune", "fit", "select", "explain", "evaluate", "configs", "export",
-                           "report", "simulate"}) {
+                           "report", "simulate", "moe"}) {
     const Finished run = cli(fmt::format("{} --help", name));
     EXPECT_EQ(run.status, 0);
     EXPECT_THAT(run.out, HasSubstr(fmt::format("Examples:\n  wavetune {}", name)));

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from wavetune._device import Device
 from wavetune._family import Family
@@ -109,6 +109,10 @@ def with_lock(name: str, work: Callable[[], _Result], /) -> _Result:
     """Runs `work` while no other process that shares the cache folder does so under this name."""
 
 def cache_folder() -> Path: ...
+def require_writable(path: _Path, /) -> None: ...
+def write_file(path: _Path, content: bytes, /) -> None:
+    """Replaces the file in one step."""
+
 def write_cached(name: str, text: str, /) -> bool: ...
 def read_table(path: _Path, /) -> str: ...
 def evaluate(selector: Selector, recordings: Sequence[_Path], /) -> _Fields: ...
@@ -123,3 +127,33 @@ def log_fault(measurer: Measurer, options: Options, config: int, failure: str, /
     """Has later runs of this measurer's subject drop the config. False if that cannot be kept."""
 
 def tune_simulated(family: Family, device: str, options: Options, /) -> _Fields: ...
+
+# Pairs of a number of tokens and a setting's index.
+_Steps: TypeAlias = list[tuple[int, int]]
+
+class _Referee(Protocol):
+    """See src/keys/finals.hpp. A setting that is not compiled has None for its time."""
+
+    def compile(self, entries: _Steps, until_s: float) -> None: ...
+    def race(self, tokens: int, settings: list[int]) -> list[float | None]: ...
+    def clock_s(self) -> float: ...
+
+def nominator(
+    table: str,
+    recording: _Path,
+    configs: Sequence[Mapping[str, Any]],
+    anchors: Sequence[Sequence[int]],
+    /,
+) -> Callable[[Sequence[int]], list[int]]:
+    """What gives the configs that are worth a race on a grouped GEMM, the likeliest first."""
+
+def run_finals(
+    referee: _Referee,
+    rivals: Sequence[_Steps],
+    nominees: Callable[[int], list[int]],
+    most_tokens: int,
+    held_out: Sequence[int],
+    end_s: float,
+    /,
+) -> tuple[_Steps, _Steps, list[tuple[int, float, float]], list[int]]:
+    """The steps, their keys, the verdicts, and the sizes that time did not reach."""

@@ -66,6 +66,7 @@ Command report_command();
 Command simulate_command();
 Command shapes_command();
 Command check_command();
+Command moe_command();
 
 inline Option table_option() {
   return {"table", "FILE", "A table from `tune` or `fit`", Option::Count::one, true};

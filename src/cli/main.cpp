@@ -50,7 +50,7 @@ void run(int count, char** words) {
   const std::vector<Command> commands{tune_command(),    fit_command(),      select_command(),
                                       explain_command(), evaluate_command(), configs_command(),
                                       export_command(),  report_command(),   simulate_command(),
-                                      shapes_command(),  check_command()};
+                                      shapes_command(),  check_command(),    moe_command()};
   CLI::App app("Profiles a GPU kernel once, then picks a near-best config for any shape.",
                "wavetune");
   app.set_version_flag("--version", "wavetune " WAVETUNE_VERSION);

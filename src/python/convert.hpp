@@ -36,6 +36,7 @@ Value field(nb::handle owner, const char* name) {
 
 void bind_call_key(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_keys(nb::module_& module);
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);
 

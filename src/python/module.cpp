@@ -73,6 +73,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_families(module);
   python::bind_call_key(module);
   python::bind_kernels(module);
+  python::bind_keys(module);
   python::bind_selector(module);
   python::bind_tuner(module);
   module.def("named_device",
@@ -81,6 +82,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
              [](nanobind::handle device) { return chip_name(python::device_from(device)); });
   module.def("with_lock", &python::with_lock);
   module.def("cache_folder", &detail::cache_folder);
+  module.def("require_writable", &detail::require_writable);
+  module.def("write_file", [](const std::filesystem::path& path, const nanobind::bytes& bytes) {
+    detail::write_file(path, {bytes.c_str(), bytes.size()});
+  });
   module.def("write_cached", [](const std::string& name, const std::string& text) {
     return detail::write_cached(name, text);
   });
