@@ -23,9 +23,9 @@ __device__ inline int expert_of(const Dispatch& job, int pair) {
 __device__ inline int block_running_sum(int value) {
   __shared__ u32 warp_sums[kDispatchWarps];
   const u32 through = running_sum(value);
-  if (lane_index() == kWarpThreads - 1) warp_sums[warp_index()] = through;
-  __syncthreads();  // Each warp's sum is written before the others read it.
   const int warp = warp_index();
+  if (lane_index() == kWarpThreads - 1) warp_sums[warp] = through;
+  __syncthreads();  // Each warp's sum is written before the others read it.
   return static_cast<int>(
       through + __reduce_add_sync(kAllLanes, lane_index() < warp ? warp_sums[lane_index()] : 0));
 }

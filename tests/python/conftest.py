@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,9 @@ sys.path[:0] = [str(Path(__file__).parent), str(ROOT / "examples")]
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("WAVETUNE_CACHE_DIR", str(tmp_path / "cache"))
+    if cubins := os.environ.get("WAVETUNE_TEST_CUBINS"):
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache/cubins").symlink_to(cubins)
     yield tmp_path / "cache"
     wavetune.set_serving(False)
 

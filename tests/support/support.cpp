@@ -21,6 +21,10 @@ class Sandbox final : public testing::EmptyTestEventListener {
     folder_ = mkdtemp(name.data());
     fs::current_path(folder_);
     setenv("WAVETUNE_CACHE_DIR", (folder_ / "cache").c_str(), 1);
+    if (const char* cubins = std::getenv("WAVETUNE_TEST_CUBINS")) {
+      fs::create_directory("cache");
+      fs::create_directory_symlink(cubins, "cache/cubins");
+    }
   }
 
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
