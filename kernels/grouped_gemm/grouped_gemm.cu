@@ -40,8 +40,12 @@ __device__ inline void load_tile(const RowMaps& a, const BoxMaps& b, const Probl
   const int height = static_cast<int>(static_cast<u32>(tile.rows - 1) / ROW_STEP);
   const int part_rows = (height + 1) * (ROW_STEP / CLUSTER_N);
   const int part_start = Schedule::rank() * part_rows;
-  const int columns = max(min(problem.n - tile.first_column, kTileColumns), 0);
-  const TensorMap& weights = columns == kTileColumns ? b.whole : b.edge;
+  // Not by testing a clamped count for equality: CUDA 13.0's assembler folds that test into the
+  // clamp, the wrong way round.
+  const bool whole = tile.first_column + kTileColumns <= problem.n;
+  const int edge_columns = tile.first_column < problem.n ? problem.n % kTileColumns : 0;
+  const int columns = whole ? kTileColumns : edge_columns;
+  const TensorMap& weights = whole ? b.whole : b.edge;
   const int bytes = (part_rows * CLUSTER_N + columns * kWeightsPerColumn) * kBoxRowBytes * kBoxes;
 #pragma unroll 1
   for (int first_k = 0; first_k < problem.k; first_k += BLOCK_K, ring.advance()) {
@@ -73,7 +77,9 @@ __device__ inline void load_tile(const RowMaps& a, const BoxMaps& b, const Probl
 __device__ inline void produce(const RowMaps& a, const BoxMaps& b, const Problem& problem,
                                Ring ring) {
   Schedule schedule(problem, shared_at<int>(kEndsOffset));
-  for (Tile tile = schedule.next(); tile.rows > 0; tile = schedule.next()) {
+  while (true) {
+    const Tile tile = schedule.next();
+    if (tile.rows == 0) break;
     if (elect_one()) load_tile(a, b, problem, tile, ring);
     __syncwarp();
   }
@@ -115,6 +121,24 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   if constexpr (CLUSTER_N > 1) ring.finish_stage();
 }
 
+/// By the consumers. Whatever `ends` holds, nothing outside the matrices is then touched.
+__device__ inline void copy_ends(const Problem& problem) {
+  constexpr int kCopiers = kConsumers * kWarpgroupThreads;
+  constexpr int kEach = (kMostExperts + kCopiers - 1) / kCopiers;
+  int ends[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int expert = static_cast<int>(threadIdx.x) + i * kCopiers;
+    ends[i] = expert < problem.experts ? problem.ends[expert] : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int expert = static_cast<int>(threadIdx.x) + i * kCopiers;
+    if (expert < kMostExperts)
+      shared_at<int>(kEndsOffset)[expert] = max(min(ends[i], problem.rows), 0);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     wavetune_grouped_gemm(const __grid_constant__ RowMaps a, const __grid_constant__ BoxMaps b,
                           const __grid_constant__ Problem problem) {
@@ -130,11 +154,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       publish_barriers();
     }
   } else if (warp < kConsumerWarps) {
-    // Whatever `ends` holds, nothing outside the matrices is touched.
-    for (int i = static_cast<int>(threadIdx.x); i < problem.experts;
-         i += kConsumers * kWarpgroupThreads) {
-      shared_at<int>(kEndsOffset)[i] = max(min(problem.ends[i], problem.rows), 0);
-    }
+    copy_ends(problem);
   }
   __syncthreads();  // The barriers and the ends exist before this block uses them.
   if constexpr (CLUSTER_N > 1) {

@@ -76,13 +76,14 @@ std::vector<AttentionVariant> attention_space(const Device& device, int head_dim
     if (split <= 8) add(64, 64, split, 3, 2);
     if (split == 2 || split == 4 || split == 8) add(64, 64, split, 4);
     if (split <= 8) add(128, 128, split, 3);
+    if (split <= 4) add(192, head_dim == 64 ? 128 : 80, split, 3);
   }
   for (const int keys : {16, 32}) add(64, keys, 1, 4, 2);
   add(64, 128, 1, 2, 2);
   // Many: the tensor cores are the limit.
   add(128, 128, 1, 2);
   for (const int keys : {32, 64, 96, 144, 176, 192}) add(128, keys, 1, 3);
-  for (const int keys : {64, 80, 128}) add(192, keys, 1, 3);
+  for (const int keys : {32, 64, 96}) add(192, keys, 1, 3);
   return {space.begin(), space.end()};
 }
 
