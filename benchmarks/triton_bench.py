@@ -133,7 +133,7 @@ class Race:
             row["stock_s"] = round(seconds(self.call(self.stock, arguments)), 2)
             picks["stock"] = self.stock.best_config
             # Lets the clock recover from that search.
-            time.sleep(0.1)
+            time.sleep(0.03)
         long = min(self.times_us([picks["oracle"]], arguments, 1).values()) > 500
         times = self.times_us(list(picks.values()), arguments, 5 if long else 31)
         return row | {f"{name}_us": round(times[config], 2) for name, config in picks.items()}

@@ -1,5 +1,6 @@
 #include "ops/grouped_gemm/tunable.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "ops/grouped_gemm/launch.hpp"
@@ -61,9 +62,13 @@ CudaKernel tunable_grouped_gemm(const Device& device, DataType type) {
     validate_grouped_size(x);
     Shape ends(x.experts);
     std::partial_sum(shape.begin(), shape.end() - 2, ends.begin());
+    // Several times what L2 holds evicts itself, wherever it lies.
+    const std::int64_t active = x.experts - std::count(shape.begin(), shape.end() - 2, 0);
+    const bool sparse = active < x.experts && volume({active, x.n, x.k, 2}) < 4 * device.l2_bytes;
     return std::vector<Buffer>{
         {Buffer::Role::input, type, volume({x.rows, x.k})},
-        {Buffer::Role::sparse_weights, type, volume({x.experts, x.n, x.k})},
+        {sparse ? Buffer::Role::sparse_weights : Buffer::Role::weights, type,
+         volume({x.experts, x.n, x.k})},
         {Buffer::Role::output, type, volume({x.rows, x.n})},
         {Buffer::Role::input, DataType::int32, x.experts,
          [ends](std::int64_t expert) { return static_cast<double>(ends[expert]); }}};
