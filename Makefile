@@ -9,7 +9,7 @@ SECONDS ?= 600
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: all demo test test-cpp bench bench-selection bench-triton bench-engine sanitize \
+.PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine sanitize \
   fuzz races lint format setup configure configure-python install clean
 
 all: configure
@@ -28,8 +28,9 @@ test-cpp: configure
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --label-exclude python
 
 bench: configure
-	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench decision_bench timer_bench
-	benchmarks/gpu.sh $(BUILD)
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli gemm_bench decision_bench timer_bench \
+	  wavetune_contest
+	benchmarks/gpu.sh $(BUILD) $(KERNELS)
 	python3 benchmarks/render.py
 
 bench-selection: configure
@@ -37,6 +38,12 @@ bench-selection: configure
 	scripts/setup.sh time
 	scripts/python_tools.sh $(BUILD)/venv benchmarks/requirements.txt
 	$(BUILD)/venv/bin/python benchmarks/selection.py $(BUILD)
+	python3 benchmarks/render.py
+
+bench-model: configure-python
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python gemm_bench
+	gpu=$$($(BUILD)/benchmarks/gemm_bench gpu) && PYTHONPATH=$(BUILD)/python \
+	  "$$(scripts/test_python.sh $(BUILD))" benchmarks/model_bench.py benchmarks/results/$$gpu $(ARGS)
 	python3 benchmarks/render.py
 
 bench-triton: configure-python

@@ -53,8 +53,7 @@ Times Contest::run(const Shape& shape, std::span<const Peer> peers) {
 
   std::vector<detail::CudaMeasurer::Peer> calls;
   for (const Peer& peer : peers) calls.push_back(peer.run);
-  // This first round also lets the peers load their kernels.
-  const double rough_us = measurer_->measure_beside(shape, distinct, calls, 1).front();
+  const double rough_us = measurer_->measure(shape, distinct, 1).front();
   const std::vector<double> times_us =
       measurer_->measure_beside(shape, distinct, calls, 2 * detail::repeats_for(rough_us) + 1);
 

@@ -1,56 +1,73 @@
 #!/usr/bin/env bash
-# gpu.sh BUILD: tunes the GEMM from a cold cache and scores the table. With PAPER=1, the paper's
-# method is tuned too, and scored in the same run. Writes benchmarks/results/GPU/.
+# gpu.sh BUILD [KERNEL...]: tunes each built-in kernel from a cold cache, puts its table in tables/,
+# and scores it in benchmarks/results/GPU/. With PAPER=1, the paper's method is tuned for the GEMM
+# too, and scored in the same run. PYTHON must have PyTorch, whose kernels are the peers of all but
+# the GEMM.
 set -euo pipefail
 build=$1
+shift
+[[ $# -gt 0 ]] || set -- gemm grouped_gemm attention attention64
 if ! gpu=$("$build/benchmarks/gemm_bench" gpu); then
   echo "make bench needs a Hopper GPU; make bench-selection needs none" >&2
   exit 1
 fi
-work=$(mktemp -d)
-trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$work"' EXIT
-# Outside $work, so that a late failure leaves the results before it.
-results=$build/gpu-results
-rm -rf "$results"
-mkdir "$results"
+work=${KEEP:-$(mktemp -d)}
+mkdir -p "$work"
+trap 'kill $(jobs -p) 2>/dev/null || true; [[ -n ${KEEP:-} ]] || rm -rf "$work"' EXIT
+results=benchmarks/results/$gpu
+mkdir -p "$results"
+[[ -f $results/tuning.csv ]] || echo "table,wall_ms,peak_gpu_mib" >"$results/tuning.csv"
 
-# tune NAME OPTION...: one run from an empty cache, with its wall time and the GPU's peak memory.
+# tune NAME ARGUMENT...: one run from an empty cache, with its wall time and the GPU's peak memory.
 tune() {
   local name=$1 start
   shift
+  rm -rf "${work:?}/$name"
   nvidia-smi --id="${CUDA_VISIBLE_DEVICES:-0}" --query-gpu=memory.used --format=csv,noheader,nounits \
     --loop-ms=500 >"$work/memory" &
   start=$(date +%s%3N)
-  WAVETUNE_CACHE_DIR=$work/$name "$build/wavetune" tune gemm -o "$results/$name.json" \
-    --recording "$work/$name.csv" "$@"
+  WAVETUNE_CACHE_DIR=$work/$name "$build/wavetune" tune "$@" -o "$work/$name.json" \
+    --recording "$work/$name.csv"
+  sed -i "/^$name,/d" "$results/tuning.csv"
   echo "$name,$(($(date +%s%3N) - start)),$(sort -n "$work/memory" | tail -n 1)" >>"$results/tuning.csv"
   kill $!
 }
 
-echo "table,wall_ms,peak_gpu_mib" >"$results/tuning.csv"
-tune gemm
-tables=("$results/gemm.json=$results/gemm.csv")
-if [[ ${PAPER:-0} == 1 ]]; then
-  tune gemm-bilinear --model bilinear --budget 60s
-  mv "$results/gemm-bilinear.json" "$work"
-  tables+=("$work/gemm-bilinear.json=$results/gemm-bilinear.csv")
-fi
-cat "$work"/*.csv >"$work/measured"
+score_gemm() {
+  local tables=("$work/gemm.json=$results/gemm.csv")
+  rm -f "$results/gemm-bilinear.csv"
+  sed -i /^gemm-bilinear,/d "$results/tuning.csv"
+  if [[ ${PAPER:-0} == 1 ]]; then
+    tune gemm-bilinear gemm --model bilinear --budget 60s
+    tables+=("$work/gemm-bilinear.json=$results/gemm-bilinear.csv")
+  fi
+  cat "$work"/gemm*.csv >"$work/measured"
+  "$build/benchmarks/gemm_bench" score "$work/measured" "${tables[@]}"
+  "$build/benchmarks/timer_bench" >"$results/timer.csv"
+  for family in gemm grouped_gemm attention; do
+    "$build/wavetune" fit "data/h100/$family.scatter.csv.gz" --family $family --device h100 \
+      -o "$work/triton_$family.json" >/dev/null 2>&1
+  done
+  "$build/benchmarks/decision_bench" "$work/gemm.json" "$work"/triton_*.json >"$results/decisions.csv"
+  {
+    echo "gpu,driver,cpu,cores,date"
+    echo "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | head -n 1 | sed 's/, /,/'),$(
+      sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(date +%F)"
+  } >"$results/machine.csv"
+}
 
-export WAVETUNE_CACHE_DIR=$work/gemm
-"$build/benchmarks/gemm_bench" score "$work/measured" "${tables[@]}"
-"$build/benchmarks/timer_bench" >"$results/timer.csv"
-for family in gemm grouped_gemm attention; do
-  "$build/wavetune" fit "data/h100/$family.scatter.csv.gz" --family $family --device h100 \
-    -o "$work/triton_$family.json" >/dev/null 2>&1
+for kernel; do
+  if [[ $kernel == attention64 ]]; then
+    tune "$kernel" attention --head-dim 64
+  else
+    tune "$kernel" "$kernel"
+  fi
+  cp "$work/$kernel.json" "tables/$kernel-$gpu.json"
+  export WAVETUNE_CACHE_DIR=$work/$kernel
+  if [[ $kernel == gemm ]]; then
+    score_gemm
+  else
+    "${PYTHON:-python3}" benchmarks/torch_bench.py "$build/benchmarks/libwavetune_contest.so" \
+      "$work/$kernel.json" "$work/$kernel.csv" "$results/$kernel.csv"
+  fi
 done
-"$build/benchmarks/decision_bench" "$results/gemm.json" "$work"/triton_*.json >"$results/decisions.csv"
-{
-  echo "gpu,driver,cpu,cores,date"
-  echo "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | head -n 1 | sed 's/, /,/'),$(
-    sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(date +%F)"
-} >"$results/machine.csv"
-
-rm -rf "benchmarks/results/$gpu"
-mkdir -p benchmarks/results
-cp -r "$results" "benchmarks/results/$gpu"

@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
-# sanitize.sh BUILD: runs each path of the GEMM under compute-sanitizer. Needs a Hopper GPU.
+# sanitize.sh BUILD: runs each path of the built-in kernels under compute-sanitizer's four tools, side
+# by side. Needs a Hopper GPU.
 set -euo pipefail
 "$1/benchmarks/gemm_bench" gpu >/dev/null
-status=0
-for tool in memcheck synccheck initcheck racecheck; do
-  echo "== $tool"
-  timeout 300 compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
-    "$1/tests/gpu_tests" --gtest_brief=1 --gtest_filter=GemmKernel.EachPathOnSmallShapes || status=1
+check() {
+  local report status=0
+  report=$(timeout 300 compute-sanitizer --tool "$2" --error-exitcode 1 --print-limit 5 \
+    "$1/tests/gpu_tests" --gtest_brief=1 --gtest_filter="$3.EachPathOnSmallShapes" 2>&1) || status=1
+  printf '== %s, %s\n%s\n' "$3" "$2" "$report"
+  return $status
+}
+for kernel in GemmKernel GroupedKernel ExpertLayer AttentionKernel; do
+  for tool in memcheck synccheck initcheck racecheck; do check "$1" $tool $kernel & done
 done
+status=0
+for job in $(jobs -p); do wait "$job" || status=1; done
 exit $status

@@ -230,11 +230,14 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
       }
     });
   }
-  for (const Peer& peer : peers)
+  for (const Peer& peer : peers) {
+    // A library may compile for a new shape, and the timer would rest for as long again.
+    peer(shape, data_.next());
     calls.emplace_back([&] {
       showing.queue(std::nullopt);
       peer(shape, data_.next());
     });
+  }
 
   std::vector<double> times_us;
   try {
