@@ -4,16 +4,14 @@ A figure lives between `<!-- NAME -->` and `<!-- /NAME -->`. With --check, nothi
 the status says whether the docs are up to date.
 """
 
-import csv
-import json
 import re
-import statistics
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-RESULTS = ROOT / "benchmarks/results"
+import kernel_figures
+from result_files import RESULTS, ROOT, Row, gpus, mean_ratio, ratios, read, table
+
 FAMILIES = {"gemm": "GEMM", "grouped_gemm": "grouped GEMM", "attention": "attention"}
 PICKERS = {
     "fixed": "one fixed config",
@@ -25,91 +23,6 @@ PICKERS = {
     "paper": "the paper",
     "wave": "**wave model**",
 }
-M_RANGES = {
-    "all": (1, 8192),
-    "1 to 16": (1, 16),
-    "17 to 128": (17, 128),
-    "129 to 1,023": (129, 1023),
-    "1,024 up": (1024, 8192),
-}
-
-Row = dict[str, str]
-
-
-def read(name: str | Path) -> list[Row]:
-    with (RESULTS / name).open() as file:
-        return list(csv.DictReader(file))
-
-
-def gpus() -> list[Path]:
-    return sorted(path.parent for path in RESULTS.glob("*/gemm.csv"))
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def ratios(rows: list[Row], over: str, under: str) -> list[float]:
-    return [float(row[f"{over}_us"]) / float(row[f"{under}_us"]) for row in rows]
-
-
-def mean_ratio(rows: list[Row], over: str, under: str) -> str:
-    return f"{statistics.geometric_mean(ratios(rows, over, under)):.3f}"
-
-
-def gemm_line(label: str, rows: list[Row]) -> list[object]:
-    speedups = ratios(rows, "vendor", "wavetune")
-    return [
-        label,
-        len(rows),
-        f"{mean_ratio(rows, 'wavetune', 'oracle')} / {max(ratios(rows, 'wavetune', 'oracle')):.2f}",
-        f"{mean_ratio(rows, 'default', 'wavetune')}×",
-        f"{mean_ratio(rows, 'vendor', 'wavetune')}×",
-        f"{min(speedups):.2f}× to {max(speedups):.2f}×",
-        sum(speedup < 1 for speedup in speedups),
-    ]
-
-
-def gemm() -> str:
-    parts = []
-    for gpu in gpus():
-        machine = read(gpu / "machine.csv")[0]
-        rows = read(gpu / "gemm.csv")
-        lines = [
-            gemm_line(label, [row for row in rows if low <= int(row["m"]) <= high])
-            for label, (low, high) in M_RANGES.items()
-        ]
-        if (gpu / "gemm-bilinear.csv").exists():
-            lines.append(gemm_line("all, by the paper's method", read(gpu / "gemm-bilinear.csv")))
-        header = [
-            "M",
-            "shapes",
-            "slowdown, mean / worst",
-            "over the default rule",
-            "over cuBLAS",
-            "its range",
-            "shapes lost to cuBLAS",
-        ]
-        commands = {
-            "gemm": "`tune gemm`",
-            "gemm-bilinear": "With `--model bilinear --budget 60s` it",
-        }
-        costs = " ".join(
-            f"{commands[row['table']]} took {int(row['wall_ms']) / 1000:.0f} s "
-            f"and at most {int(row['peak_gpu_mib']) / 1024:.1f} GiB of GPU memory."
-            for row in read(gpu / "tuning.csv")
-        )
-        shipped = ROOT / f"tables/gemm-{gpu.name}.json"
-        tuned = json.loads(shipped.read_text())
-        parts.append(
-            f"**{machine['gpu']}**, driver {machine['driver']}, {tuned['provenance']['compiler']}, "
-            f"{machine['cores']} cores, {machine['date']}.\n\n{table(header, lines)}\n\n{costs} "
-            f"The wave table keeps {len(tuned['configs'])} configs in "
-            f"{shipped.stat().st_size / 1000:.0f} KB, and its own held-out score is "
-            f"{tuned['held_out']['geomean']:.3f}."
-        )
-    return "\n\n".join(parts)
 
 
 def timer() -> str:
@@ -283,27 +196,13 @@ def triton() -> str:
     return "\n\n".join(parts)
 
 
-def headlines() -> str:
-    lines = []
-    for gpu in gpus():
-        rows = read(gpu / "gemm.csv")
-        times = decision_times(gpu)
-        slowdown = 100 * (float(mean_ratio(rows, "wavetune", "oracle")) - 1)
-        tuning_s = int(read(gpu / "tuning.csv")[0]["wall_ms"]) / 1000
-        vendor, rule = (float(mean_ratio(rows, peer, "wavetune")) for peer in ("vendor", "default"))
-        lines.append(
-            f"On an {gpu.name.upper()}, after {tuning_s:.0f} s of tuning, the built-in GEMM's "
-            f"picks on {len(rows)} unseen LLM shapes are **within {slowdown:.1f}% of exhaustive "
-            f"search**. They run at **{vendor:.2f}× cuBLAS**, and at {rule:.2f}× the same kernel "
-            f"under DeepGEMM's rule. A pick takes **{times['select/gemm']:.0f} ns**; cuBLASLt's "
-            f"heuristic takes {times['cublaslt_heuristic/new_shape'] / 1000:.0f} µs on a new shape."
-        )
-    return "\n".join(lines)
-
-
 FIGURES: dict[str, Callable[[], str]] = {
-    "headlines": headlines,
-    "gemm": gemm,
+    "headlines": kernel_figures.headlines,
+    "machines": kernel_figures.machines,
+    "gemm": kernel_figures.gemm,
+    "grouped_gemm": kernel_figures.grouped_gemm,
+    "attention": kernel_figures.attention,
+    "first_token": kernel_figures.first_token,
     "triton": triton,
     "timer": timer,
     "pickers": lambda: by_family("pickers", "picker", "picker", spread, PICKERS),

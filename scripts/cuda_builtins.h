@@ -11,6 +11,15 @@
 
 #include <__clang_cuda_builtin_vars.h>
 
+struct float2 {
+  float x, y;
+};
+struct uint2 {
+  unsigned x, y;
+};
+struct uint4 {
+  unsigned x, y, z, w;
+};
 struct float4 {
   float x, y, z, w;
 };
@@ -25,6 +34,21 @@ template <typename T>
 __device__ T atomicMin(T*, T);
 template <typename T>
 __device__ T __shfl_sync(unsigned, T, int);
+template <typename T>
+__device__ T __shfl_up_sync(unsigned, T, int);
+template <typename T>
+__device__ T __shfl_xor_sync(unsigned, T, int);
+__device__ int atomicAdd(int*, int);
+__device__ unsigned __reduce_add_sync(unsigned, unsigned);
+__device__ unsigned __ballot_sync(unsigned, bool);
+__device__ int __all_sync(unsigned, bool);
+__device__ void __syncwarp();
+__device__ void __threadfence_system();
+__device__ int __ffs(int);
+__device__ float __expf(float);
+__device__ float __fdividef(float, float);
+__device__ float fmaxf(float, float);
+__device__ float fmaf(float, float, float);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);

@@ -54,7 +54,7 @@ def attention(
     """q[batch, heads, q_len, head_dim] over k and v[batch, kv_heads, kv_len, head_dim].
 
     Sequence b has the keys from key_ranges[0, b] to before key_ranges[1, b], or all. If `causal`,
-    the last query sees them all, and each query before it one fewer. One that sees none gives zeros.
+    the last query sees them all and each before it one fewer. One that sees none gives zeros.
     """
     checks.check_attention(q, k, v, key_ranges)
     return dispatch.call("attention", q, k, v, bool(causal), scale, key_ranges)
@@ -71,5 +71,5 @@ def warmup(dtype: torch.dtype = torch.bfloat16) -> None:
 
 
 def set_tuned(tuned: bool = True) -> None:
-    """With False, the CUDA kernels pick by their default rules: the baseline for what tuning gains."""
+    """With False, the CUDA kernels pick by their default rules, the baseline for tuning."""
     dispatch.set_tuned(tuned)

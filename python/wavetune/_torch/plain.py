@@ -55,7 +55,7 @@ def attention(
     seen = inside.mT
     if causal:
         later_queries = torch.arange(q_len - 1, -1, -1, device=q.device)[:, None]
-        seen = seen & (keys.T < end - later_queries)
+        seen = seen & (end - later_queries > keys.T)
     # Keys outside the ranges may hold NaN, and so may the result of a query that sees nothing.
     k, v = torch.where(inside, k, 0), torch.where(inside, v, 0)
     out = functional.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)

@@ -1,0 +1,183 @@
+"""The figures of the built-in kernels and of whole models."""
+
+import itertools
+import json
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+from result_files import ROOT, Row, gpus, mean_ratio, ratios, read, table
+
+# The roofline: FLOP and bytes in a microsecond.
+PEAKS = {"h100": (798e6, 3.0e6)}
+
+Groups = dict[str, Callable[[Row], bool]]
+
+
+def work(row: Row) -> tuple[float, float]:
+    """FLOP, and the bytes that must cross device memory once."""
+    if "heads" in row:
+        batch, heads, kv_heads, queries, keys, size, causal = map(int, list(row.values())[:7])
+        scores = queries * keys - causal * queries * (queries - 1) / 2
+        moved = heads * queries + kv_heads * keys
+        return 4 * batch * heads * scores * size, 4 * batch * moved * size
+    rows = [count for count in map(int, (row.get("group_rows") or row["m"]).split()) if count]
+    n, k = int(row["n"]), int(row["k"])
+    return 2 * sum(rows) * n * k, 2 * (len(rows) * n * k + sum(rows) * (n + k))
+
+
+def roofline_share(gpu: Path, rows: list[Row]) -> str:
+    if gpu.name not in PEAKS:
+        return ""
+    shares = (
+        max(amount / peak for amount, peak in zip(work(row), PEAKS[gpu.name], strict=True))
+        / float(row["wavetune_us"])
+        for row in rows
+    )
+    return f"{statistics.geometric_mean(shares):.0%}"
+
+
+def line(gpu: Path, label: str, rows: list[Row]) -> list[object]:
+    speedups = ratios(rows, "vendor", "wavetune")
+    best_gain = max(ratios(rows, "default", "wavetune"))
+    return [
+        label,
+        len(rows),
+        f"{mean_ratio(rows, 'wavetune', 'oracle')} / {max(ratios(rows, 'wavetune', 'oracle')):.2f}",
+        f"{mean_ratio(rows, 'default', 'wavetune')}× / {best_gain:.2f}×",
+        f"{mean_ratio(rows, 'vendor', 'wavetune')}×",
+        f"{min(speedups):.2f}× to {max(speedups):.2f}×",
+        sum(speedup < 1 for speedup in speedups),
+        roofline_share(gpu, rows),
+    ]
+
+
+def tuning(gpu: Path, kernel: str) -> str:
+    (cost,) = (row for row in read(gpu / "tuning.csv") if row["table"] == kernel)
+    path = ROOT / f"tables/{kernel}-{gpu.name}.json"
+    tuned = json.loads(path.read_text())
+    return (
+        f"Tuning took {int(cost['wall_ms']) / 1000:.0f} s and at most "
+        f"{int(cost['peak_gpu_mib']) / 1024:.1f} GiB of GPU memory. The table keeps "
+        f"{len(tuned['configs'])} configs in {path.stat().st_size / 1000:.0f} KB, and its own "
+        f"held-out score is {tuned['held_out']['geomean']:.3f}."
+    )
+
+
+def kernel_figure(kernel: str, title: str, peer: str, groups: Groups) -> str:
+    header = [title, "shapes", "slowdown, mean / worst", "over the default rule, mean / best"]
+    header += [f"over {peer}", "its range", "shapes lost", "of the roofline"]
+    parts = []
+    for gpu in gpus():
+        rows = read(gpu / f"{kernel}.csv")
+        if not rows:
+            continue
+        chosen = {label: list(filter(belongs, rows)) for label, belongs in groups.items()}
+        chosen["all, by the paper's method"] = read(gpu / f"{kernel}-bilinear.csv")
+        lines = [line(gpu, label, some) for label, some in ({"all": rows} | chosen).items() if some]
+        parts += [f"**{gpu.name.upper()}**", table(header, lines), tuning(gpu, kernel)]
+    return "\n\n".join(parts)
+
+
+def ranges(size: Callable[[Row], float], *ends: int) -> Groups:
+    def between(low: float, high: float) -> Callable[[Row], bool]:
+        return lambda row: low < size(row) <= high
+
+    groups = {f"up to {ends[0]:,}": between(0, ends[0])}
+    for low, high in itertools.pairwise(ends):
+        groups[f"above {low:,}, to {high:,}"] = between(low, high)
+    return groups | {f"above {ends[-1]:,}": between(ends[-1], float("inf"))}
+
+
+def gemm() -> str:
+    return kernel_figure("gemm", "M", "cuBLAS", ranges(lambda row: int(row["m"]), 16, 128, 1023))
+
+
+def grouped_gemm() -> str:
+    def mean_rows(row: Row) -> float:
+        return statistics.mean(map(int, row["group_rows"].split()))
+
+    return kernel_figure(
+        "grouped_gemm", "rows for each expert", "PyTorch", ranges(mean_rows, 1, 16, 128)
+    )
+
+
+def attention() -> str:
+    groups: Groups = {
+        "whole prompts": lambda row: row["q_len"] == row["kv_len"],
+        "fewer queries than keys": lambda row: row["q_len"] != row["kv_len"],
+        "cuDNN takes over 100 µs": lambda row: float(row["cudnn_us"] or 0) > 100,
+    }
+    figures = (
+        kernel_figure(kernel, f"head size {size}", "the faster peer", groups)
+        for kernel, size in (("attention", 128), ("attention64", 64))
+    )
+    return "\n\n".join(filter(None, figures))
+
+
+def machines() -> str:
+    return "\n".join(
+        "- {gpu}, driver {driver}, {cores} cores, {date}".format_map(machine)
+        for gpu in gpus()
+        for machine in read(gpu / "machine.csv")
+    )
+
+
+def gain(row: Row, over: str, under: str) -> float:
+    return float(row[f"{over}_ms"]) / float(row[f"{under}_ms"])
+
+
+def first_token() -> str:
+    header = ["model", "tokens", "stock, ms", "default rules", "tuned", "from our kernels"]
+    header += ["from tuning", "in all", "logit error, ours / yardstick"]
+    steps = (("stock", "default"), ("default", "tuned"), ("stock", "tuned"))
+    parts = []
+    for gpu in gpus():
+        lines = [
+            [
+                row["model"],
+                f"{int(row['tokens']):,}",
+                *(f"{float(row[f'{way}_ms']):.1f}" for way in ("stock", "default", "tuned")),
+                *(f"{gain(row, over, under):.2f}×" for over, under in steps),
+                f"{float(row['logit_error']):.1%} / {float(row['stock_logit_error']):.1%}",
+            ]
+            for row in read(gpu / "first_token.csv")
+        ]
+        for call in read(gpu / "linear_call.csv"):
+            parts += [
+                f"**{gpu.name.upper()}**",
+                table(header, lines),
+                f"A call of `linear` takes the host {float(call['wavetune_us']):.1f} µs, and one "
+                f"of PyTorch's {float(call['torch_us']):.1f} µs.",
+            ]
+    return "\n\n".join(parts)
+
+
+def headlines() -> str:
+    gpu = gpus()[0]
+    peers = {
+        "gemm": ("GEMM", "cuBLAS"),
+        "grouped_gemm": ("grouped GEMM", "`torch._grouped_mm`"),
+        "attention": ("attention", "the faster of cuDNN and FlashAttention-2"),
+    }
+    lines = []
+    for kernel, (name, peer) in peers.items():
+        rows = read(gpu / f"{kernel}.csv")
+        vendor, rule = (float(mean_ratio(rows, way, "wavetune")) for way in ("vendor", "default"))
+        slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
+        lines.append([name, f"**{vendor:.2f}×** {peer}", f"{rule:.2f}×", f"{slowdown:.1%}"])
+    header = [f"{gpu.name.upper()}, unseen LLM shapes", "speed", "over its default rule"]
+    gains = [
+        gain(row, "stock", "tuned")
+        for row in read(gpu / "first_token.csv")
+        if "A3B" in row["model"]
+    ]
+    times = {row["benchmark"]: float(row["time_ns"]) for row in read(gpu / "decisions.csv")}
+    return (
+        f"{table([*header, 'off exhaustive search'], lines)}\n\n"
+        "Each kernel was tuned for a minute. A GEMM's pick takes "
+        f"**{times['select/gemm']:.0f} ns**; cuBLASLt's heuristic takes "
+        f"{times['cublaslt_heuristic/new_shape'] / 1000:.0f} µs on a new shape. Qwen3-30B-A3B "
+        f"reaches its first token **{min(gains):.1f}× to {max(gains):.1f}×** as fast as in stock "
+        "transformers."
+    )
