@@ -92,7 +92,7 @@ endif()
 
 if(WAVETUNE_FUZZ)
   add_executable(fuzz tests/fuzz/fuzz.cpp)
-  target_link_libraries(fuzz PRIVATE wavetune_fit wavetune_model)
+  target_link_libraries(fuzz PRIVATE wavetune_tune wavetune_model)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 

@@ -20,6 +20,15 @@ std::string as_field(std::string text) {
 
 }  // namespace
 
+std::map<std::string_view, std::string_view> parse_fault_log(std::string_view text) {
+  std::map<std::string_view, std::string_view> logged;
+  for (const std::string_view line : split(text, '\n')) {
+    const std::vector<std::string_view> fields = split(line, '\t');
+    if (fields.size() == 2) logged.emplace(fields[0], fields[1]);
+  }
+  return logged;
+}
+
 FaultLog::FaultLog(const Subject& subject, const Timeouts& timeouts)
     : subject_(subject),
       name_(fmt::format("faults/{}.txt",
@@ -33,11 +42,7 @@ std::filesystem::path FaultLog::path() const { return cache_folder() / name_; }
 std::map<std::size_t, std::string> FaultLog::read() const {
   const std::optional<std::string> text = read_cached(name_);
   if (!text) return {};
-  std::map<std::string_view, std::string_view> logged;
-  for (const std::string_view line : split(*text, '\n')) {
-    const std::vector<std::string_view> fields = split(line, '\t');
-    if (fields.size() == 2) logged.emplace(fields[0], fields[1]);
-  }
+  const auto logged = parse_fault_log(*text);
   std::map<std::size_t, std::string> failures;
   for (std::size_t config = 0; config < subject_.configs.size(); ++config) {
     const auto entry = logged.find(as_field(to_string(subject_.configs[config])));

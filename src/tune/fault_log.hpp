@@ -18,6 +18,9 @@ inline Timeouts timeouts_of(const TuneOptions& options) {
   return {options.kernel_timeout_s, options.compile_timeout_s};
 }
 
+/// Each failure by its config's text. Lines that are not whole are passed over.
+std::map<std::string_view, std::string_view> parse_fault_log(std::string_view text);
+
 /// The file has a line for each config: its parameters, a tab, and its failure. Another kernel,
 /// compiler, GPU or timeout has another file, and a subject without a fingerprint has none.
 class FaultLog {

@@ -13,6 +13,7 @@
 #include "store/recording_file.hpp"
 #include "store/shape_file.hpp"
 #include "store/table_file.hpp"
+#include "tune/fault_log.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -70,6 +71,12 @@ void expression(const std::string& text) {
   extent_of(family, tiling, Shape{INT64_MAX, 1 << 30});
 }
 
+void fault_log(const std::string& text) {
+  for (const auto& [config, failure] : parse_fault_log(text)) {
+    if (text.find(fmt::format("{}\t{}", config, failure)) == std::string::npos) std::abort();
+  }
+}
+
 void model_config(const std::string& text) {
   const ModelShapes shapes = model_shapes(Fields(text, {}), {1 + std::ssize(text) % 2, 1});
   for_each_family([&](const Family& family) { workload_of(shapes, family); });
@@ -81,13 +88,11 @@ void model_config(const std::string& text) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace wavetune::detail;
-  static const auto kParse = std::map<std::string, void (*)(const std::string&)>{
-      {"recording", recording},
-      {"shape_file", shape_file},
-      {"table", table},
-      {"expression", expression},
-      {"model_config",
-       model_config}}.at(std::getenv("PARSER"));
+  static const auto kParse =
+      std::map<std::string, void (*)(const std::string&)>{
+          {"recording", recording}, {"shape_file", shape_file}, {"table", table},
+          {"fault_log", fault_log}, {"expression", expression}, {"model_config", model_config}}
+          .at(std::getenv("PARSER"));
   try {
     kParse(std::string(data, data + size));
   } catch (const wavetune::InputError&) {
