@@ -126,14 +126,29 @@ TEST(PackedHeads, TheModelCountsTheTilesThatTheKernelRuns) {
   EXPECT_EQ(blocks(68, 64), 6 * 17);
 
   core::Band band;
+  const Tiling narrow(family, AttentionVariant{.pack_heads = 3}.config());
   band.add(0, tiling.tile(), {132, 1, {}});
+  band.add(1, narrow.tile(), {132, 1, {}});
   ShapeSampler sampler(BuiltIn{Kind::attention}.family(), 1);
   for (int i = 0; i < 500; ++i) {
     const Shape s = sampler.anywhere();
     const core::Demand<float, core::Attention> demand(band,
                                                       {s[0], s[1], s[2], s[3], s[4], s[5], s[6]});
+    EXPECT_EQ(demand.at(1).blocks, extent_of(family, narrow, s).blocks);
     EXPECT_EQ(demand.at(0).blocks, extent_of(family, tiling, s).blocks)
         << describe_shape(family, s);
+  }
+}
+
+TEST(PackedHeads, EveryVectorWidthPicksAlike) {
+  const Selector shipped = Selector::load(source_file("tables/attention-h100.json"));
+  for (const Deciders& deciders : usable_deciders()) {
+    const Engine engine(Engine::of(shipped).table(), deciders);
+    ShapeSampler sampler(shipped.family(), 1);
+    for (int i = 0; i < 2000; ++i) {
+      const Shape shape = sampler.anywhere();
+      ASSERT_EQ(engine.pick(shape).config, shipped.select(shape).config);
+    }
   }
 }
 

@@ -47,9 +47,10 @@ struct alignas(64) Band {
   int height_of[kLanes] = {};
   int height_count = 0;
 
-  /// For attention: each lane's Tile::pack_heads, and whether any is above 1.
+  /// For attention: each lane's Tile::pack_heads, whether any is above 1, and whether they vary.
   int pack_heads[kLanes] = {};
   bool packs_heads = false;
+  bool packs_differ = false;
 
   int lanes = 0;
   int configs[kLanes] = {};
@@ -79,6 +80,7 @@ struct alignas(64) Band {
       tiles[lane] = &tile;
     }
     packs_heads = packs_heads || tile.pack_heads > 1;
+    packs_differ = packs_differ || tile.pack_heads != pack_heads[0];
     ++lanes;
   }
 };
@@ -181,15 +183,13 @@ struct Demand<V, Attention> {
         scale(scale_for(shape.size())) {
     if (!band.packs_heads) return;
     const std::int64_t group = shape.heads / shape.kv_heads;
-    std::int64_t most = 0;
-    float pack = 1;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (band.pack_heads[lane] != most) {
-        most = band.pack_heads[lane];
-        pack = static_cast<float>(packed_heads(group, most));
-      }
-      packed[lane] = pack;
-    }
+    const auto pack = [&](int lane) {
+      return static_cast<float>(packed_heads(group, band.pack_heads[lane]));
+    };
+    const float first = pack(0);
+    for (float& heads_in_tile : packed) heads_in_tile = first;
+    if (!band.packs_differ) return;
+    for (int lane = 1; lane < band.lanes; ++lane) packed[lane] = pack(lane);
   }
 
   [[gnu::always_inline]] Work<V> at(int lane) const {
