@@ -9,7 +9,6 @@ import csv
 import json
 import os
 import random
-import re
 import shutil
 import statistics
 import subprocess
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import triton
+from result_files import RESULTS, ROOT, gpu_folder_name, write_rows
 
 from wavetune._engines import files, space
 from wavetune._engines.bench import Bench
@@ -31,7 +31,6 @@ from wavetune._engines.restart import restart
 from wavetune._engines.screening import usable
 from wavetune._triton.watch import Fault
 
-ROOT = Path(__file__).resolve().parent.parent
 # What vLLM's own tuner tries: 1,920 configs.
 FULL_SPACE = {**space.VALUES, "GROUP_SIZE_M": (1, 16, 32, 64)}
 SEARCHED = "20,300,5000"
@@ -47,14 +46,6 @@ Row = dict[str, Any]
 
 def sizes(text: str) -> list[int]:
     return [int(part) for part in text.split(",") if part]
-
-
-def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    with path.open("w") as file:
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        writer = csv.DictWriter(file, names, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 def read_job(options: argparse.Namespace) -> Job:
@@ -166,9 +157,8 @@ def run(options: argparse.Namespace, job: Job, work: Path) -> None:
     engine = open_engine(job, runtime)
     os.environ.pop(engine.variable, None)
     steps = contenders(engine, options.published)
-    model = re.search(r"[A-Z]+\d+\w*", runtime.device.name)
-    gpu = model[0].lower() if model else "gpu"
-    folder = options.output or ROOT / "benchmarks/results/engines" / gpu / job.package.name
+    gpu = gpu_folder_name(runtime.device.name)
+    folder = options.output or RESULTS / "engines" / gpu / job.package.name
     folder.mkdir(parents=True, exist_ok=True)
 
     timed = work / "tuning_s"

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
-from result_files import ROOT, Row, gpus, mean_ratio, ratios, read, table
+from result_files import ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 # The roofline: FLOP and bytes in a microsecond.
 PEAKS = {"h100": (798e6, 3.0e6)}
@@ -172,7 +172,7 @@ def headlines() -> str:
         for row in read(gpu / "first_token.csv")
         if "A3B" in row["model"]
     ]
-    times = {row["benchmark"]: float(row["time_ns"]) for row in read(gpu / "decisions.csv")}
+    times = decision_times(gpu)
     return (
         f"{table([*header, 'off exhaustive search'], lines)}\n\n"
         "Each kernel was tuned for a minute. A GEMM's pick takes "

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "ops/attention/tunable.hpp"
 #include "select/numbers.hpp"
 #include "wavetune/family.hpp"
 
@@ -90,7 +91,7 @@ inline std::vector<Shape> llm_shapes(const Family& family, std::size_t count, st
   const auto shape_at = [&](std::size_t index) {
     if (family.kind == Family::Kind::grouped_gemm) return expert_shape(index, random);
     if (family.kind == Family::Kind::attention) {
-      return attention_shape(index, family.dimensions[5].max, random);
+      return attention_shape(index, family.dimensions[detail::kHeadDimColumn].max, random);
     }
     const auto [n, k] = kLlmLayers.at(index % kLlmLayers.size());
     return Shape{draw(random, 1, 8192), n, k};

@@ -5,7 +5,6 @@ first_token.csv and linear_call.csv in the given folder.
 """
 
 import argparse
-import csv
 import random
 import statistics
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 
 import torch
 import transformers
+from result_files import write_rows
 
 from wavetune import torch as ops
 from wavetune.transformers import disable, enable
@@ -50,13 +50,6 @@ MODELS: dict[str, dict[str, Any]] = {
 }
 
 Row = dict[str, Any]
-
-
-def write_rows(path: Path, rows: list[Row]) -> None:
-    with path.open("w") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 def build(name: str, layers: int | None) -> Any:

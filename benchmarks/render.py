@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import kernel_figures
-from result_files import RESULTS, ROOT, Row, gpus, mean_ratio, ratios, read, table
+from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 FAMILIES = {"gemm": "GEMM", "grouped_gemm": "grouped GEMM", "attention": "attention"}
 PICKERS = {
@@ -88,10 +88,6 @@ def cost() -> str:
             for row in read("selection/cost.csv")
         ),
     )
-
-
-def decision_times(folder: Path) -> dict[str, float]:
-    return {row["benchmark"]: float(row["time_ns"]) for row in read(folder / "decisions.csv")}
 
 
 def decisions() -> str:

@@ -1,8 +1,9 @@
-"""Reads the result files, and lays out figures."""
+"""Reads and writes the result files, and lays out figures."""
 
 import csv
+import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +18,24 @@ def read(name: str | Path) -> list[Row]:
         return []
     with (RESULTS / name).open() as file:
         return list(csv.DictReader(file))
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with path.open("w") as file:
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        writer = csv.DictWriter(file, names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def decision_times(folder: Path) -> dict[str, float]:
+    return {row["benchmark"]: float(row["time_ns"]) for row in read(folder / "decisions.csv")}
+
+
+def gpu_folder_name(device: str) -> str:
+    """Such as h100 for "NVIDIA H100 80GB HBM3"."""
+    model = re.search(r"[A-Z]+\d+\w*", device)
+    return model[0].lower() if model else "gpu"
 
 
 def gpus() -> list[Path]:

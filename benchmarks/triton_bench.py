@@ -10,7 +10,6 @@ import functools
 import gzip
 import os
 import random
-import re
 import statistics
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from typing import Any
 
 import torch
 import triton
+from result_files import RESULTS, ROOT, gpu_folder_name, write_rows
 
 from wavetune import kernels
 from wavetune._family import Shape, named_shape
@@ -29,7 +29,6 @@ from wavetune._triton.inputs import InputMaker
 from wavetune._triton.runs import Run
 from wavetune._triton.runtime import current_runtime
 
-ROOT = Path(__file__).resolve().parent.parent
 FAMILIES = ("gemm", "grouped_gemm", "attention")
 SHAPES = 100
 
@@ -41,13 +40,6 @@ def read_rows(path: Path) -> list[Row]:
         return []
     text = gzip.decompress(path.read_bytes()).decode() if path.suffix == ".gz" else path.read_text()
     return list(csv.DictReader(text.splitlines()))
-
-
-def write_rows(path: Path, rows: list[Row]) -> None:
-    with path.open("w") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -194,8 +186,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
     gpu = torch.cuda.get_device_name()
-    model = re.search(r"[A-Z]+\d+\w*", gpu)
-    folder = ROOT / "benchmarks/results/triton" / (model[0].lower() if model else "gpu")
+    folder = RESULTS / "triton" / gpu_folder_name(gpu)
     folder.mkdir(parents=True, exist_ok=True)
     machine = {"gpu": gpu, "triton": triton.__version__, "cores": len(os.sched_getaffinity(0))}
     with tempfile.TemporaryDirectory() as temporary:

@@ -10,8 +10,6 @@ using Input = Eigen::Map<const RowMajor>;
 
 }  // namespace
 
-// Eigen's map writes through `c`.
-// NOLINTNEXTLINE(readability-non-const-parameter)
 void multiply_on_host(const double* a, const double* b, double* c, std::int64_t m, std::int64_t n,
                       std::int64_t k) {
   Eigen::Map<RowMajor>(c, m, n).noalias() = Input(a, m, k) * Input(b, n, k).transpose();

@@ -33,7 +33,7 @@ class GroupedGemm::State {
 
   [[nodiscard]] std::size_t pick(const GroupedGemmArguments& x, std::int64_t tokens) const {
     if (!selector) return rule.pick(tokens);
-    const std::int64_t n = x.swiglu ? 2 * x.n : x.n;
+    const std::int64_t n = detail::weight_rows(x);
     return x.expected_rows.empty()
                ? selector->select(GroupedGemmTotal{x.rows, x.experts, n, x.k}).config
                : selector->select(GroupedGemmShape{x.expected_rows, n, x.k}).config;

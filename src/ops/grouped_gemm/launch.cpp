@@ -14,8 +14,6 @@ using sm90::kBoxK;
 /// The kernel counts tiles in 32 bits; the smallest has 16 rows and 32 columns.
 constexpr std::int64_t kMostTiles = std::int64_t{1} << 31;
 
-std::int64_t weight_rows(const GroupedGemmArguments& x) { return x.swiglu ? 2 * x.n : x.n; }
-
 BoxMaps weight_maps(const GroupedGemmArguments& x, int tile_columns) {
   const std::int64_t ldb = stride_or(x.ldb, x.k);
   const BoxAxis depth{x.k, 1, kBoxK};

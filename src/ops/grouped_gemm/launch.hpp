@@ -6,6 +6,9 @@
 
 namespace wavetune::detail {
 
+/// Of one expert: with `swiglu`, the gate's and the up projection's.
+inline std::int64_t weight_rows(const GroupedGemmArguments& x) { return x.swiglu ? 2 * x.n : x.n; }
+
 /// These throw InputError, naming the argument and what it must be.
 void validate_grouped_size(const GroupedGemmArguments& arguments);
 void validate_grouped_gemm(const GroupedGemmArguments& arguments);
