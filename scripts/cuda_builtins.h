@@ -38,6 +38,7 @@ template <typename T>
 __device__ T __shfl_up_sync(unsigned, T, int);
 template <typename T>
 __device__ T __shfl_xor_sync(unsigned, T, int);
+__device__ void* memcpy(void*, const void*, unsigned long);
 __device__ int atomicAdd(int*, int);
 __device__ unsigned __reduce_add_sync(unsigned, unsigned);
 __device__ unsigned __ballot_sync(unsigned, bool);

@@ -5,6 +5,8 @@
 
 #include "cuda/process_pool.hpp"
 #include "ops/built_in.hpp"
+#include "ops/grouped_gemm/moe.hpp"
+#include "ops/swiglu.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {
@@ -58,6 +60,14 @@ TEST_F(Nvrtc, SoDoesEveryGroupedGemmConfig) { expect_clean_code({Family::Kind::g
 TEST_F(Nvrtc, SoDoesEveryAttentionConfig) {
   expect_clean_code({Family::Kind::attention, 64});
   expect_clean_code({Family::Kind::attention, 128});
+}
+
+TEST_F(Nvrtc, TheKernelsThatHaveNoConfigsCompile) {
+  for (const DataType type : {DataType::bf16, DataType::fp16}) {
+    for (const Program& program : {swiglu_program(type), moe_program(kDispatchKernel, type)}) {
+      EXPECT_THAT(cached_cubin(program, "sm_90"), HasSubstr(program.entry));
+    }
+  }
 }
 
 TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {

@@ -26,10 +26,11 @@ constexpr int kBarrierOffset = kLayout.barrier_offset();
 using Scores = Accumulator<BLOCK_N>;
 using Output = Accumulator<HEAD_DIM>;
 
+using QueryRing = Pipeline<QUERY_STAGES, 1>;
 using KeyRing = Pipeline<NUM_STAGES, 1>;
 
 struct Rings {
-  Pipeline<QUERY_STAGES, 1> queries{shared_base() + kBarrierOffset};
+  QueryRing queries{shared_base() + kBarrierOffset};
   KeyRing keys{shared_base() + kBarrierOffset + 2 * QUERY_STAGES * Barrier::kBytes};
   KeyRing values{shared_base() + kBarrierOffset +
                  2 * (QUERY_STAGES + NUM_STAGES) * Barrier::kBytes};

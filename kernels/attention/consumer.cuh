@@ -59,9 +59,10 @@ class Consumer {
       keep_sums = starts_tile ? 0 : 1;
     }
 
+    wait_for_turn();
     start_values(keep_sums);
+    if (warp_ / 4 < kConsumers - 1) pass_turn();  // The last would leave a barrier half entered.
     finish_values();
-    if (warp_ / 4 == 0) wait_for_turn();  // Leaves no barrier half entered.
     if constexpr (SPLIT_K > 1) {
       merge_rows(sums_, rows_, problem_, destination, warp_);
     } else {
@@ -82,7 +83,7 @@ class Consumer {
 
   __device__ bool next_tile() {
     rings_.queries.wait_filled();
-    tile_ = rings_.tile();
+    tile_ = QueryRing::read(rings_.tile());
     return tile_.steps > 0;
   }
 
@@ -156,19 +157,19 @@ class Consumer {
   }
 
   /// For a tile's first step. Those rows hold anything, and a weight of 0 does not undo a NaN.
-  /// Each warpgroup writes the same zeros, so that none waits for another.
+  /// The first warpgroup writes the zeros; the others' turns at the product come after its own.
   __device__ void clear_values_past_the_end() const {
-    if (tile_.keys >= BLOCK_N) return;
+    if (tile_.keys >= BLOCK_N || warp_ >= 4) return;
     rings_.values.wait_filled();
     auto* const units = shared_at<uint4>(kValuesOffset + rings_.values.stage() * kKeyBytes);
 #pragma unroll 1
-    for (int unit = max(tile_.keys, 0) * 8 + static_cast<int>(threadIdx.x % kWarpgroupThreads);
-         unit < BLOCK_N * 8; unit += kWarpgroupThreads) {
+    for (int unit = max(tile_.keys, 0) * 8 + static_cast<int>(threadIdx.x); unit < BLOCK_N * 8;
+         unit += kWarpgroupThreads) {
 #pragma unroll
       for (int box = 0; box < kBoxes; ++box) units[box * BLOCK_N * 8 + unit] = {};
     }
     fence_for_copy_engine();
-    warpgroup_sync(warp_ / 4);  // All zeros are written before the product reads them.
+    warpgroup_sync(0);  // All zeros are written before the product reads them.
   }
 
   const Problem& problem_;

@@ -6,10 +6,6 @@
 
 namespace grouped_kernel {
 
-__device__ inline float swiglu(float gate, float up) {
-  return __fdividef(gate, 1 + __expf(-gate)) * up;
-}
-
 /// Transposes chunks of a tile through shared memory, so that each store covers whole lines.
 class RowStore {
  public:

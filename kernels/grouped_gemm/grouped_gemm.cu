@@ -112,7 +112,7 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   RowStore output(problem, warp);
   while (true) {
     ring.wait_filled();
-    const Tile tile = tile_at(ring);
+    const Tile tile = Ring::read(tile_at(ring));
     if (tile.rows == 0) break;
     Sums sums;
     multiply_at_height<ROW_STEP>(sums, tile.rows, weights, tokens, ring, steps_of(problem));

@@ -30,6 +30,10 @@ __device__ inline float widen(u16 bits) {
   }
 }
 
+__device__ inline float swiglu(float gate, float up) {
+  return __fdividef(gate, 1 + __expf(-gate)) * up;
+}
+
 __device__ inline u32 transpose_fragment(u32 fragment) {
   u32 transposed = 0;
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(fragment));

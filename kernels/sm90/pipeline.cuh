@@ -58,6 +58,21 @@ class Pipeline {
   /// Consumer: orders the copies into this stage before reads of it.
   __device__ void wait_filled() const { full(stage_).wait(parity_); }
 
+  /// Consumer, whole warp: a copy of what the producer stored with the current stage. It is read by
+  /// the one lane that releases the stage to this block, as a release orders only its own thread.
+  template <typename T>
+  __device__ static T read(const T& stored) {
+    const int reader = static_cast<int>(blockIdx.x % Blocks);
+    T copy{};
+    if (lane_index() == reader) copy = stored;
+    u32 words[sizeof(T) / 4];
+    memcpy(words, &copy, sizeof(T));
+#pragma unroll
+    for (u32& word : words) word = __shfl_sync(kAllLanes, word, reader);
+    memcpy(&copy, words, sizeof(T));
+    return copy;
+  }
+
   /// Consumer, whole warp: this warp reads `stage` no more.
   __device__ void release(int stage) const {
     if constexpr (Blocks == 1) {

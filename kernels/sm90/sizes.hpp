@@ -11,4 +11,7 @@ constexpr int kSlabRows = 64;
 /// A row of 64 elements on its way out. The padding spreads eight rows over all banks.
 constexpr int kStagedRowBytes = 144;
 
+/// What is left of a consumer's registers once addresses and descriptors have theirs.
+constexpr int most_accumulator_registers(int consumers) { return consumers == 3 ? 96 : 192; }
+
 }  // namespace sm90

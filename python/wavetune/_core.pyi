@@ -76,6 +76,9 @@ class Kernels:
         float_weights: bool, fp16: bool, stream: int, /,
     ) -> None:  # fmt: skip
         """`arrays` are the five operands, the output and the workspace."""
+    def swiglu(
+        self, gate: int, up: int, out: int, count: int, fp16: bool, stream: int, /
+    ) -> None: ...
     def attention(
         self, arrays: Sequence[int], sizes: Sequence[int], strides: Sequence[Sequence[int]],
         causal: bool, scale: float, fp16: bool, stream: int, /,

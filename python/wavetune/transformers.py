@@ -1,5 +1,6 @@
 """Switches a loaded transformers model to the ops of `wavetune.torch`."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,7 +41,7 @@ def _takes_attention(model: Any) -> bool:
 
 
 def enable(model: Any) -> Any:
-    """Changes the model's linear layers, attention and experts in place, and returns it.
+    """Changes the model's linear layers, MLPs, attention and experts in place, and returns it.
 
     The weights stay as they are. What the kernels do not take runs in PyTorch as before.
     """
@@ -53,6 +54,9 @@ def enable(model: Any) -> Any:
     for module in model.modules():
         if type(module) is torch.nn.Linear and all(side % 8 == 0 for side in module.weight.shape):
             module.__class__ = _Linear
+        # A forward of the instance's own is another library's, such as a hook that moves tensors.
+        elif interfaces.is_gated_mlp(module) and "forward" not in vars(module):
+            module.forward = partial(interfaces.gated_mlp, module)
     if _takes_attention(model):
         model.set_attn_implementation(_NAME)
     else:
@@ -70,6 +74,8 @@ def disable(model: Any) -> Any:
     for module in model.modules():
         if type(module) is _Linear:
             module.__class__ = torch.nn.Linear
+        elif getattr(module.forward, "func", None) is interfaces.gated_mlp:
+            del module.forward
     attention, experts = getattr(model, _BEFORE)
     model.set_attn_implementation(attention)
     model.set_experts_implementation(experts)

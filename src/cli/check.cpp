@@ -2,7 +2,6 @@
 
 #include "cli/fitting.hpp"
 #include "cli/progress_bar.hpp"
-#include "cuda/cuda_measurer.hpp"
 #include "cuda/isolation.hpp"
 #include "ops/built_in.hpp"
 #include "present/report.hpp"
@@ -26,11 +25,9 @@ std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const s
   if (!device.empty()) detail::reject("--device takes sim:NAME; leave it out for this GPU");
   const auto kernel = detail::BuiltIn::of(selector, table.device);
   const detail::Device gpu = detail::peek_device();
-  const auto kernel_for = [&](DataType type) { return kernel.tunable(gpu, type); };
-  const bool fp16 =
-      detail::kernel_fingerprint(kernel_for(DataType::fp16)) == table.provenance.kernel_fingerprint;
+  const auto type = kernel.type_with(table.provenance.kernel_fingerprint, gpu);
   options.cold_weights = table.provenance.cache_policy != "warm";
-  return detail::supervised_measurer(kernel_for(fp16 ? DataType::fp16 : DataType::bf16), options,
+  return detail::supervised_measurer(kernel.tunable(gpu, type.value_or(DataType::bf16)), options,
                                      false);
 }
 

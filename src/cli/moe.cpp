@@ -7,6 +7,7 @@
 #include <cmath>
 #include <system_error>
 
+#include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "select/core/shapes.hpp"
 #include "select/fail.hpp"
@@ -87,8 +88,7 @@ void run(const Arguments& arguments) {
   add_counts(words, arguments, "hold-out");
   words.push_back(
       fmt::format("max-tokens={}", arguments.integer("--max-tokens", 16384, 1, kMostTokens)));
-  words.push_back(fmt::format(
-      "budget={}", arguments.quantity("--budget", 150, {{"s", 1}, {"m", 60}, {"h", 3600}})));
+  words.push_back(fmt::format("budget={}", read_budget_s(arguments, 120)));
   for (const std::string name : {"package", "output", "against"}) {
     for (const std::string& path : arguments.all("--" + name)) {
       words.push_back(fmt::format("{}={}", name, path));
@@ -118,7 +118,7 @@ Command moe_command() {
           {"-o,--output", "FOLDER",
            "Default: the folder that the engine's variable names, else moe-configs"},
           {"--against", "FILE", "Race this file's configs too", Option::Count::many},
-          {"--budget", "TIME", "Such as 90s or 5m, compiling included (default 150s)"},
+          {"--budget", "TIME", "Such as 90s or 5m, compiling included (default 120s)"},
           {"--max-tokens", "N", "The largest batch to measure (default 16384)"},
           {"--dtype", "TYPE", "bf16, fp16 or fp8 (default: as the config says)"},
           {"--block-shape", "N,K", "fp8: the weights that share a scale, such as 128,128"},

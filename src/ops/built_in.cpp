@@ -78,6 +78,14 @@ CudaKernel BuiltIn::tunable(const Device& device, DataType type) const {
   return tunable_attention(device, type, head_dim);
 }
 
+std::optional<DataType> BuiltIn::type_with(std::string_view fingerprint,
+                                           const Device& device) const {
+  for (const DataType type : kTypes) {
+    if (kernel_fingerprint(tunable(device, type)) == fingerprint) return type;
+  }
+  return std::nullopt;
+}
+
 Config BuiltIn::default_config(const Device& device, const Shape& shape) const {
   const auto config = [](const auto& rule, const auto&... size) {
     return rule.variants()[rule.pick(size...)].config();
@@ -139,10 +147,7 @@ std::string staleness(const Selector& table, const Device& device) {
   const Table& data = Engine::of(table).table();
   if (chip_name(data.device) != chip_name(device)) return "another GPU, " + chip_name(data.device);
   const std::string& made_for = data.provenance.kernel_fingerprint;
-  const BuiltIn kernel = BuiltIn::of(table, device);
-  const bool same = made_for.empty() || std::ranges::any_of(kTypes, [&](DataType type) {
-                      return kernel_fingerprint(kernel.tunable(device, type)) == made_for;
-                    });
+  const bool same = made_for.empty() || BuiltIn::of(table, device).type_with(made_for, device);
   return same ? "" : "another version of the kernel";
 }
 

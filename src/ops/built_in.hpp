@@ -31,6 +31,9 @@ struct BuiltIn {
 
   /// As the tuner sees it, with all configs that are worth trying.
   [[nodiscard]] CudaKernel tunable(const Device& device, DataType type) const;
+  /// The type in which today's kernel has this fingerprint, if it has in any.
+  [[nodiscard]] std::optional<DataType> type_with(std::string_view fingerprint,
+                                                  const Device& device) const;
   [[nodiscard]] Config default_config(const Device& device, const Shape& shape) const;
   /// Every form that these configs can take at run time.
   [[nodiscard]] std::vector<Program> programs(const Device& device,

@@ -3,6 +3,7 @@
 #include <nanobind/stl/array.h>
 
 #include "cuda/driver.hpp"
+#include "ops/swiglu.hpp"
 #include "python/convert.hpp"
 #include "wavetune/attention.hpp"
 #include "wavetune/gemm.hpp"
@@ -58,13 +59,15 @@ class Kernels {
       : context_(primary_context(device)),
         gemm_(make<Gemm>(tuned)),
         grouped_(make<GroupedGemm>(tuned)),
-        attention_(make<Attention>(tuned)) {}
+        attention_(make<Attention>(tuned)),
+        swiglu_(detail::device_at(device)) {}
 
   void warm_up(bool fp16) const {
     const ContextGuard guard(context_);
     gemm_.warm_up(element(fp16));
     grouped_.warm_up(element(fp16));
     for (const int head_dim : {64, 128}) attention_.warm_up(head_dim, element(fp16));
+    swiglu_.warm_up(element(fp16));
   }
 
   void gemm(Address a, Address b, Address bias, Address c, Int m, Int n, Int k, Int lda, Int ldb,
@@ -143,6 +146,10 @@ class Kernels {
         stream);
   }
 
+  void swiglu(Address gate, Address up, Address out, Int count, bool fp16, Address stream) const {
+    run(swiglu_, detail::SwigluArguments{at(gate), at(up), at(out), count, element(fp16)}, stream);
+  }
+
  private:
   template <typename Op>
   [[nodiscard]] Op make(bool tuned) const {
@@ -160,6 +167,7 @@ class Kernels {
   Gemm gemm_;
   GroupedGemm grouped_;
   Attention attention_;
+  detail::Swiglu swiglu_;
 };
 
 }  // namespace
@@ -173,7 +181,8 @@ void bind_kernels(nb::module_& module) {
       .def("gemm", &Kernels::gemm, release)
       .def("grouped_gemm", &Kernels::grouped_gemm, release)
       .def("moe", &Kernels::moe, release)
-      .def("attention", &Kernels::attention, release);
+      .def("attention", &Kernels::attention, release)
+      .def("swiglu", &Kernels::swiglu, release);
   module.def("moe_workspace_bytes", [](const std::array<Int, 5>& sizes) {
     return moe_workspace_bytes(Kernels::moe_sizes(sizes));
   });

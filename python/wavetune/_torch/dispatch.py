@@ -89,6 +89,16 @@ def call(op: str, *arguments: Any) -> torch.Tensor:
     return _run(op, arguments)
 
 
+def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    """No operator, as the compiler fuses this itself. A fallback only follows ones that warned."""
+    if gate.is_cuda and not torch.compiler.is_compiling() and obstacle((gate, up)) is None:
+        try:
+            return backend_of(gate.get_device()).swiglu(gate, up)
+        except InputError:
+            pass
+    return plain.swiglu(gate, up)
+
+
 def _attention_like(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> torch.Tensor:
     batch, heads, q_len, _head_dim = q.shape
     return q.new_empty(batch, q_len, heads, v.shape[3]).transpose(1, 2)

@@ -78,6 +78,18 @@ class Hopper:
         )  # fmt: skip
         return out
 
+    def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+        fp16 = _is_fp16(gate.dtype)
+        self._require_beside(up, gate.dtype)
+        if gate.shape != up.shape or not (gate.is_contiguous() and up.is_contiguous()):
+            raise InputError("gate and up must be contiguous and of one shape")
+        out = torch.empty_like(gate)
+        self._kernels.swiglu(
+            gate.data_ptr(), up.data_ptr(), out.data_ptr(), out.numel(), fp16,
+            self._stream(self._device),
+        )  # fmt: skip
+        return out
+
     def grouped_mm(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
         fp16 = _is_fp16(a.dtype)
         a, ends = _activations(a), ends.int().contiguous()

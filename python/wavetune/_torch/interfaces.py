@@ -1,4 +1,4 @@
-"""What transformers calls for attention, its masks, and experts."""
+"""What transformers calls for attention, its masks, experts and dense MLPs."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ from transformers.activations import SiLUActivation
 from transformers.integrations.moe import _default_apply_gate, grouped_mm_experts_forward
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 from wavetune import torch as ops
-from wavetune._torch.dispatch import obstacle, warn_once
+from wavetune._torch.dispatch import obstacle, swiglu, warn_once
 
 # A mask that is causal over one run of keys for each sequence carries those runs under this name.
 # It is still a whole mask, so whatever else reads or changes it stays right.
@@ -103,6 +104,21 @@ def attention(
             key, value = key[:, :, :q_len], value[:, :, :q_len]
     out = ops.attention(query, key, value, causal, scaling, ranges)
     return out.transpose(1, 2).contiguous(), None
+
+
+def is_gated_mlp(module: torch.nn.Module) -> bool:
+    """Whether its forward is Llama's, which most architectures copy to the letter, with SiLU."""
+    code, llamas = getattr(type(module).forward, "__code__", None), LlamaMLP.forward.__code__
+    return (
+        code is not None
+        and (code.co_code, code.co_names) == (llamas.co_code, llamas.co_names)
+        and type(getattr(module, "act_fn", None)) in _SILUS
+    )
+
+
+def gated_mlp(module: Any, /, *positional: torch.Tensor, **named: torch.Tensor) -> torch.Tensor:
+    (x,) = *positional, *named.values()
+    return module.down_proj(swiglu(module.gate_proj(x), module.up_proj(x)))
 
 
 def _is_swiglu(module: Any) -> bool:

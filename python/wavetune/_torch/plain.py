@@ -8,6 +8,10 @@ from torch.nn import functional
 linear = functional.linear
 
 
+def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    return functional.silu(gate) * up
+
+
 def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
     *groups, rest = a.tensor_split(ends.tolist())
     products = [rows @ weights.T for rows, weights in zip(groups, b, strict=True)]
@@ -28,7 +32,7 @@ def moe(
     each = torch.arange(experts, dtype=ids.dtype, device=ids.device)
     ends = torch.searchsorted(ids, each, right=True, out_int32=True)
     gate, up = multiply(x[order // topk_ids.shape[1]], w_gate_up, ends).chunk(2, dim=1)
-    results = multiply(functional.silu(gate) * up, w_down, ends)[order.argsort()]
+    results = multiply(swiglu(gate, up), w_down, ends)[order.argsort()]
     # The rows of absent experts may hold anything.
     results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
     wide = torch.promote_types(x.dtype, torch.float32)

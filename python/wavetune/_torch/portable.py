@@ -10,6 +10,8 @@ from wavetune._torch import plain
 class Portable:
     """For one GPU, which Triton needs to be the current one."""
 
+    swiglu = staticmethod(plain.swiglu)
+
     def __init__(self, device: int) -> None:
         self._device = device
 

@@ -71,6 +71,12 @@ void add_middle(Space& space) {
     space.add({.block_m = 64, .block_n = columns, .block_k = 128, .cluster_m = 2});
 }
 
+/// Bands of up to about 2,048 rows, whose strips of A stay in L2 while they sweep across N.
+GemmVariant banded(GemmVariant tile) {
+  if (tile.block_m >= 192) tile.group_m = 8;
+  return tile;
+}
+
 /// Tensor-core bound: the tile whose waves come out fullest wins, so both sides go in fine steps.
 void add_compute_bound(Space& space) {
   for (int fine = 32; fine <= 256; fine += 16) {
@@ -78,16 +84,18 @@ void add_compute_bound(Space& space) {
     if (fine % 32 == 0 && fine >= 64) space.add({.block_m = 128, .block_n = fine, .cluster_m = 2});
     if (fine < 80) continue;
     for (const int coarse : {128, 192, 256}) {
-      space.add({.block_m = fine, .block_n = coarse, .swap_ab = 1});
-      if (coarse > 128) space.add({.block_m = coarse, .block_n = fine});
+      space.add(banded({.block_m = fine, .block_n = coarse, .swap_ab = 1}));
+      if (coarse > 128) space.add(banded({.block_m = coarse, .block_n = fine}));
     }
+    // Sharing the larger operand saves the most traffic, and so power, which limits long products.
+    if (fine >= 128) space.add(banded({.block_m = 256, .block_n = fine, .cluster_n = 2}));
     if (fine % 32 == 0 || fine < 128)
-      space.add({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2});
+      space.add(banded({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2}));
   }
   // For the largest tiles a stage can go to staging the output, and the tile order shows.
   for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {192, 192}, {256, 192}}) {
     for (const int cluster_m : {1, 2}) {
-      space.add({.block_m = rows, .block_n = columns, .cluster_m = cluster_m}, 1, 1);
+      space.add(banded({.block_m = rows, .block_n = columns, .cluster_m = cluster_m}), 1, 1);
       space.add({.block_m = rows, .block_n = columns, .cluster_m = cluster_m, .group_m = 8});
     }
   }

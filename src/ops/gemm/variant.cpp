@@ -26,9 +26,6 @@ constexpr std::array<Parameter<GemmVariant>, 9> kParameters{{
     {"group_m", &GemmVariant::group_m, 1, 1024, 1},
 }};
 
-/// What is left of a consumer's registers once addresses and descriptors have theirs.
-int most_accumulator_registers(const Layout& layout) { return layout.consumers() == 3 ? 96 : 192; }
-
 }  // namespace
 
 GemmVariant GemmVariant::with(const Config& config) const {
@@ -54,7 +51,7 @@ std::string GemmVariant::obstacle(const Device& device) const {
   if (plan.rows() % gemm_kernel::kSlabRows != 0 && !short_tile) {
     return fmt::format("{} must be a multiple of 64", swap_ab != 0 ? "block_n" : "block_m");
   }
-  if (plan.accumulator_registers() > most_accumulator_registers(plan)) {
+  if (plan.accumulator_registers() > sm90::most_accumulator_registers(plan.consumers())) {
     return "the tile's sums do not fit in registers";
   }
   if (split_k > 1 && plan.multicast_blocks() > 1) return "split_k excludes multicast";

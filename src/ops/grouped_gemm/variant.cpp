@@ -36,7 +36,7 @@ std::string GroupedVariant::obstacle(const Device& device) const {
   if (block_m % row_step != 0 || plan.heights() > grouped_kernel::kMostHeights) {
     return fmt::format("block_m must be 1 to {} times row_step", grouped_kernel::kMostHeights);
   }
-  if (plan.accumulator_registers() > (plan.consumers() == 3 ? 96 : 192)) {
+  if (plan.accumulator_registers() > sm90::most_accumulator_registers(plan.consumers())) {
     return "the tile's sums do not fit in registers";
   }
   if (row_step % (8 * cluster_n) != 0) {

@@ -12,6 +12,8 @@ from kernel_cases import assert_close  # noqa: E402
 import wavetune  # noqa: E402
 from wavetune import torch as ops  # noqa: E402
 from wavetune._torch import dispatch  # noqa: E402
+from wavetune._torch.portable import Portable  # noqa: E402
+from wavetune._triton.inputs import Poison  # noqa: E402
 
 # A call that fell back to PyTorch would pass without testing the kernels.
 pytestmark = pytest.mark.filterwarnings("error:.*falls back to PyTorch")
@@ -29,6 +31,18 @@ def warnings_anew(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_results(op, dtype):
     getattr(op_cases, f"check_{op}")(dtype=dtype, device="cuda")
+
+
+@on_hopper
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("shape", [(1, 8), (3, 77, 1048)])
+def test_swiglu_rounds_once(dtype, shape):
+    gate, up = (scale * torch.randn(shape, dtype=dtype, device="cuda") for scale in (30, 1))
+    with Poison():
+        got = dispatch.backend_of(0).swiglu(gate, up)
+    wanted = torch.nn.functional.silu(gate.double()) * up.double()
+    torch.testing.assert_close(got.double(), wanted, rtol=0.51 * torch.finfo(dtype).eps, atol=1e-7)
+    assert_close(dispatch.swiglu(gate[..., :3], up[..., :3]), wanted[..., :3])
 
 
 @on_hopper
@@ -57,6 +71,14 @@ def test_a_graph_follows_new_routing_and_a_new_thread_needs_no_context():
     assert_close(out, op_cases.moe_reference(*operands))
 
 
+def test_the_ops_on_the_triton_kernels_as_on_other_gpus(monkeypatch):
+    monkeypatch.setattr(dispatch, "_backends", {(0, True): Portable(0)})
+    wavetune.set_serving(True)
+    with pytest.warns(wavetune.TuningWarning, match="serving"):
+        for op in ("linear", "grouped_mm", "moe", "attention"):
+            getattr(op_cases, f"check_{op}")(**BF16)
+
+
 def test_under_the_compiler():
     def layer(x, w_gate_up, w_down, ids, weights):
         q = ops.linear(x, w_down[0].T.contiguous()[:32].repeat(4, 1)).view(1, -1, 2, 64)
@@ -68,12 +90,14 @@ def test_under_the_compiler():
 
 
 @on_hopper
-@pytest.mark.parametrize("padding", ["none", "left"])
-def test_a_transformers_model(padding):
+@pytest.mark.parametrize(
+    ("kind", "padding"), [("qwen3_moe", "none"), ("qwen3_moe", "left"), ("llama", "left")]
+)
+def test_a_transformers_model(kind, padding):
     pytest.importorskip("transformers")
     from model_cases import check_generate, check_prompt, small_model
 
-    model = small_model("qwen3_moe", **BF16)
+    model = small_model(kind, **BF16)
     check_prompt(model, padding)
     check_generate(model, padding)
     check_generate(model, padding, cache_implementation="static", disable_compile=True)

@@ -1,5 +1,8 @@
 """Without a GPU the ops run in PyTorch, so these check what is handed to them."""
 
+import copy
+import pickle
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -8,7 +11,7 @@ pytest.importorskip("transformers")
 from model_cases import batch, check_generate, check_prompt, small_model  # noqa: E402
 
 import wavetune  # noqa: E402
-from wavetune._torch import dispatch  # noqa: E402
+from wavetune._torch import dispatch, interfaces, plain  # noqa: E402
 from wavetune.transformers import disable, enable  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not on a GPU")
@@ -55,6 +58,32 @@ def test_what_the_kernels_cannot_do_stays_right(kind, fields, padding, cause):
         check_prompt(small_model(kind, **fields), padding)
 
 
+@pytest.mark.parametrize(
+    ("kind", "fields", "fused"),
+    [("llama", {}, 2), ("qwen3", {}, 2), ("llama", {"hidden_act": "gelu"}, 0), ("phi3", {}, 0)],
+)
+def test_only_mlps_that_are_swiglu_on_separate_weights_are_fused(kind, fields, fused, monkeypatch):
+    gates = []
+    monkeypatch.setattr(interfaces, "swiglu", lambda *pair: gates.append(1) or plain.swiglu(*pair))
+    check_prompt(small_model(kind, **fields), "none")
+    assert len(gates) == fused
+
+
+@torch.no_grad()
+def test_a_copy_of_a_fused_model_uses_its_own_weights_and_a_foreign_forward_stays():
+    model, x = small_model("llama"), torch.randn(3, 128)
+    first, second = (layer.mlp for layer in model.model.layers)
+    second.forward = torch.neg
+    enable(model)
+    for clone in (copy.deepcopy(first), pickle.loads(pickle.dumps(first))):
+        assert clone(x=x).equal(first(x))
+        clone.up_proj.weight.zero_()
+        assert first(x).any() and not clone(x).any()
+    disable(model)
+    assert "forward" not in vars(first)
+    assert second.forward is torch.neg
+
+
 def test_training_still_gets_gradients():
     model = enable(small_model("qwen3_moe"))
     with pytest.warns(wavetune.TuningWarning, match="no backward pass"):
@@ -64,7 +93,7 @@ def test_training_still_gets_gradients():
 
 @torch.no_grad()
 def test_a_model_compiles_as_one_graph(calls):
-    model, ids = small_model("qwen3_moe"), batch("none")["input_ids"]
+    model, ids = small_model("qwen3_moe", mlp_only_layers=[0]), batch("none")["input_ids"]
     stock = model(ids).logits
     compiled = torch.compile(enable(model), backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(ids).logits, stock, atol=1e-4, rtol=1e-4)
