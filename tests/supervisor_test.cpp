@@ -154,12 +154,19 @@ class Throttled final : public Measurer {
     for (double& latency_us : latencies_us) {
       latency_us *= (start_s >= from_s_ && start_s < to_s_ ? 2 : 1) * (1 + 0.01 * random_.normal());
     }
-    if (configs.size() == 1) lone_s[shape] += clock_s() - start_s;
+    if (configs.size() == 1 && repeats == 1) {
+      lone_s += clock_s() - start_s;
+      if (fickle.empty()) fickle = shape;
+      if (shape == fickle && random_.uniform() < 0.3) latencies_us[0] *= luck;
+    }
     return latencies_us;
   }
 
-  /// The time that went on one config alone, by shape.
-  std::map<Shape, double> lone_s;
+  /// The time that went on single runs of one config.
+  double lone_s = 0;
+  /// The first shape that is run so, and a factor that its time often takes.
+  Shape fickle;
+  double luck = 1;
 
  private:
   ToyMeasurer toy_;
@@ -205,9 +212,18 @@ TEST(Control, ASlowdownThatLastsIsTold) {
 TEST(Control, OnASteadyGpuItSaysNothingAndTakesUnderTwoPercent) {
   Throttled measurer(9, 9);
   EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, IsEmpty());
-  const auto control =
-      std::ranges::max_element(measurer.lone_s, {}, [](const auto& entry) { return entry.second; });
-  EXPECT_THAT(control->second, AllOf(testing::Gt(0.005), testing::Lt(0.02)));
+  EXPECT_THAT(measurer.lone_s, AllOf(testing::Gt(0.005), testing::Lt(0.02)));
+}
+
+TEST(Control, OneShapeWhoseTimeSwingsIsNoAlarm) {
+  for (const double luck : {0.6, 1.6}) {
+    Throttled measurer(9, 9);
+    measurer.luck = luck;
+    TuneOptions options = budget(1);
+    options.fresh = true;
+    EXPECT_THAT(run_tuner(measurer, options).warnings, IsEmpty());
+    EXPECT_FALSE(measurer.fickle.empty());
+  }
 }
 
 }  // namespace

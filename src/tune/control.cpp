@@ -11,11 +11,11 @@ namespace wavetune::detail {
 namespace {
 
 constexpr double kShareOfTime = 0.015;
-constexpr int kRepeats = 3;
+constexpr std::size_t kProbes = 5;
 /// Long enough to repeat closely, and short enough to be timed often.
-constexpr double kIdealUs = 100;
-/// The control is chosen among what is measured in this share of the allowance.
-constexpr double kChoosingShare = 0.02;
+constexpr double kIdealUs = 50;
+/// The probes are chosen among what is measured in this share of the allowance.
+constexpr double kChoosingShare = 0.05;
 /// On top of the readings' own scatter.
 constexpr double kTolerance = 0.08;
 
@@ -31,73 +31,85 @@ Control::Control(Measurer& measurer, Journal& journal, double allowance_s)
     : measurer_(measurer),
       journal_(journal),
       allowance_s_(allowance_s),
-      due_s_(measurer.clock_s() + std::min(kChoosingShare * allowance_s, 0.5)) {}
+      due_s_(measurer.clock_s() + std::min(kChoosingShare * allowance_s, 1.0)) {}
 
 void Control::note(const Request& request, std::span<const double> latencies_us, double cost_s) {
   if (std::ranges::min(latencies_us) >= kSkipped) return;
   open_.requests.push_back(request);
   open_.cost_s += cost_s;
-  if (!readings_us_.empty()) return;
-  const auto distance = [](double us) { return std::fabs(std::log(us / kIdealUs)); };
-  for (std::size_t i = 0; i < latencies_us.size(); ++i) {
-    if (latencies_us[i] >= kSkipped) continue;
-    if (probe_ && distance(latencies_us[i]) >= distance(probe_us_)) continue;
-    probe_ = {request.shape, {request.configs[i]}, kRepeats};
-    probe_us_ = latencies_us[i];
-  }
+  if (!readings_.empty()) return;
+  if (std::ranges::count(probes_, request.shape, &Probe::shape) > 0) return;
+  // A config that suits its shape badly waits on single loads, whose latency varies most.
+  const auto winner = std::ranges::min_element(latencies_us);
+  probes_.push_back({request.shape, request.configs[winner - latencies_us.begin()], *winner});
+  if (probes_.size() <= kProbes) return;
+  probes_.erase(std::ranges::max_element(probes_, {}, [](const Probe& probe) {
+    return std::fabs(std::log(probe.chosen_at_us / kIdealUs));
+  }));
 }
 
-double Control::slowest_normal_us() const {
+double Control::slowest_normal() const {
   std::vector<double> steps;
-  for (std::size_t i = 1; i < readings_us_.size(); ++i) {
-    steps.push_back(std::fabs(readings_us_[i] / readings_us_[i - 1] - 1));
+  for (std::size_t i = 1; i < readings_.size(); ++i) {
+    steps.push_back(std::fabs(readings_[i] / readings_[i - 1] - 1));
   }
   // The lower quartile, which changes of load do not reach unless they are constant.
   const double scatter = steps.size() < 4 ? 0 : quantile(std::move(steps), 0.25);
-  // Not the very fastest, which may be a fluke.
-  std::vector<double> fastest(std::clamp<std::size_t>(readings_us_.size() / 4, 1, 3));
-  std::ranges::partial_sort_copy(readings_us_, fastest);
-  return fastest.back() * (1 + kTolerance + 6 * scatter);
+  return full_speed() * (1 + kTolerance + 6 * scatter);
+}
+
+double Control::full_speed() const {
+  // Not the very fastest, which may be flukes.
+  return quantile(readings_, 0.1);
+}
+
+double Control::time_probes() {
+  std::vector<double> ratios;
+  for (Probe& probe : probes_) {
+    const double time_us = measurer_.measure(probe.shape, {&probe.config, 1}, 1).front();
+    if (time_us > kSkipped) return time_us;
+    if (time_us == kSkipped) continue;
+    if (probe.first_us == 0) probe.first_us = time_us;
+    ratios.push_back(time_us / probe.first_us);
+  }
+  return ratios.empty() ? kSkipped : median(std::move(ratios));
 }
 
 double Control::read() {
   const double start_s = measurer_.clock_s();
-  const auto time_us = [&] {
-    return measurer_.measure(probe_->shape, probe_->configs, probe_->repeats).front();
-  };
-  double reading_us = time_us();
+  double reading = time_probes();
   // One slow reading may be a hiccup.
-  if (!readings_us_.empty() && reading_us > slowest_normal_us()) {
-    reading_us = std::min(reading_us, time_us());
+  if (!readings_.empty() && reading > slowest_normal()) {
+    reading = std::min(reading, time_probes());
   }
   due_s_ = start_s + (measurer_.clock_s() - start_s) / kShareOfTime;
-  const double before_us = readings_us_.empty() ? 0 : readings_us_.back();
-  if (reading_us > kSkipped) {
-    // The control itself has failed. Another takes its place, and starts with a clean slate.
-    probe_.reset();
-    readings_us_.clear();
-    for (Stretch& stretch : closed_) stretch.reading_us = 0;
+  const double before = readings_.empty() ? 0 : readings_.back();
+  if (reading > kSkipped) {
+    // Others take the probes' places, and start with a clean slate.
+    probes_.clear();
+    readings_.clear();
+    for (Stretch& stretch : closed_) stretch.reading = 0;
     return 0;
   }
-  if (reading_us == kSkipped) return before_us;
-  readings_us_.push_back(reading_us);
-  return std::max(before_us, reading_us);
+  if (reading == kSkipped) return before;
+  readings_.push_back(reading);
+  return std::max(before, reading);
 }
 
 void Control::attend(double end_s, bool last) {
-  if (!probe_ || open_.requests.empty() || (!last && measurer_.clock_s() < due_s_)) return;
-  open_.reading_us = read();
+  if (probes_.empty() || open_.requests.empty() || (!last && measurer_.clock_s() < due_s_)) return;
+  open_.reading = read();
   closed_.push_back(std::exchange(open_, {}));
-  if (!readings_us_.empty()) repair(end_s);
+  if (!readings_.empty()) repair(end_s);
 }
 
 void Control::repair(double end_s) {
   std::vector<Journal::Correction> corrections;
-  double normal_us = slowest_normal_us();
+  double normal = slowest_normal();
   for (Stretch& stretch : closed_) {
-    if (stretch.reading_us <= normal_us) continue;
+    if (stretch.reading <= normal) continue;
     const double start_s = measurer_.clock_s();
-    if (readings_us_.back() > normal_us) break;
+    if (readings_.back() > normal) break;
     if (stretch.cost_s > std::min(allowance_s_, end_s - start_s)) continue;
 
     std::vector<Journal::Correction> again;
@@ -105,12 +117,12 @@ void Control::repair(double end_s) {
       again.push_back({request.shape, request.configs,
                        measurer_.measure(request.shape, request.configs, request.repeats)});
     }
-    const double reading_us = read();
-    if (!probe_) break;
+    const double reading = read();
+    if (probes_.empty()) break;
     allowance_s_ -= measurer_.clock_s() - start_s;
-    normal_us = slowest_normal_us();
-    if (reading_us > normal_us) break;
-    worst_us_ = std::max(worst_us_, std::exchange(stretch.reading_us, reading_us));
+    normal = slowest_normal();
+    if (reading > normal) break;
+    worst_ = std::max(worst_, std::exchange(stretch.reading, reading));
     repaired_shapes_ += shapes_in(stretch.requests);
     std::ranges::move(again, std::back_inserter(corrections));
   }
@@ -118,20 +130,20 @@ void Control::repair(double end_s) {
 }
 
 std::string Control::warning() const {
-  if (readings_us_.empty()) return {};
-  const double normal_us = slowest_normal_us();
-  double worst_us = worst_us_;
+  if (readings_.empty()) return {};
+  const double normal = slowest_normal();
+  double worst = worst_;
   std::size_t left = 0;
   for (const Stretch& stretch : closed_) {
-    if (stretch.reading_us <= normal_us) continue;
+    if (stretch.reading <= normal) continue;
     left += shapes_in(stretch.requests);
-    worst_us = std::max(worst_us, stretch.reading_us);
+    worst = std::max(worst, stretch.reading);
   }
   if (left + repaired_shapes_ == 0) return {};
   return fmt::format(
       "at times the GPU ran up to {:.0f}% slower, through throttling or another program's load; {} "
       "shapes were measured again{}",
-      100 * (worst_us / std::ranges::min(readings_us_) - 1), repaired_shapes_,
+      100 * (worst / full_speed() - 1), repaired_shapes_,
       left == 0 ? "" : fmt::format(", and {} could not be, so tune afresh when it is quiet", left));
 }
 

@@ -1,14 +1,14 @@
 // Notices when throttling or a neighbour's load slows the GPU, and measures those stretches again.
 #pragma once
 
-#include <optional>
-
 #include "tune/planner.hpp"
 
 namespace wavetune::detail {
 
-/// Times one config on one shape again and again, for 1.5% of the time. The shapes between two such
-/// readings are a stretch, which is bad if either reading is slow beside the run's fastest ones.
+/// Times the winners of a few early shapes again and again, for 1.5% of the time. The shapes
+/// between two such readings are a stretch, which is bad if either reading is slow beside the run's
+/// fast ones. A reading is the median of their times, each over its first: one shape alone can
+/// swing by a third on a quiet GPU.
 class Control {
  public:
   /// Measuring again takes at most `allowance_s` in all.
@@ -25,30 +25,39 @@ class Control {
   [[nodiscard]] std::string warning() const;
 
  private:
+  struct Probe {
+    Shape shape;
+    std::size_t config;
+    double chosen_at_us;
+    /// In the first reading; 0 before it.
+    double first_us = 0;
+  };
+
   struct Stretch {
     std::vector<Request> requests;
     double cost_s = 0;
     /// The slower of the readings at its ends.
-    double reading_us = 0;
+    double reading = 0;
   };
 
+  /// Infinite if a probe has failed, and kSkipped if none could run.
+  double time_probes();
   /// Takes a reading, and returns the slower of it and the one before.
   double read();
-  [[nodiscard]] double slowest_normal_us() const;
+  [[nodiscard]] double full_speed() const;
+  [[nodiscard]] double slowest_normal() const;
   void repair(double end_s);
 
   Measurer& measurer_;
   Journal& journal_;
   double allowance_s_;
-  /// The control, and its latency when it was chosen.
-  std::optional<Request> probe_;
-  double probe_us_ = 0;
+  std::vector<Probe> probes_;
   double due_s_;
-  std::vector<double> readings_us_;
+  std::vector<double> readings_;
   Stretch open_;
   std::vector<Stretch> closed_;
   std::size_t repaired_shapes_ = 0;
-  double worst_us_ = 0;
+  double worst_ = 0;
 };
 
 }  // namespace wavetune::detail
