@@ -31,22 +31,23 @@ Program tiny(const std::string& value) {
           .defines = {{"VALUE", value}}};
 }
 
-/// Each config is compiled in one of its forms, by turns: a type, and for the grouped GEMM with or
-/// without SwiGLU.
+/// Each config is compiled in the two types by turns, and for the grouped GEMM with and without
+/// SwiGLU. A stack frame is an array that left the registers, which ptxas does not call a spill.
 void expect_clean_code(const BuiltIn& kernel) {
   const Device device = named_device("h100");
   const std::vector<Config> space = kernel.tunable(device, DataType::bf16).configs;
+  const std::size_t forms = kernel.programs(device, {space.data(), 1}).size() / 2;
   run_in_processes(
-      space.size(), 120s,
+      space.size() * forms, 120s,
       [&](std::size_t i) {
-        const std::vector<Program> forms = kernel.programs(device, {&space[i], 1});
-        return compile(forms[i % forms.size()], "sm_90").log;
+        return compile(kernel.programs(device, {&space[i / forms], 1})[i % (2 * forms)], "sm_90")
+            .log;
       },
       [&](std::size_t i, const JobResult& result) {
         EXPECT_THAT(result.bytes,
-                    AllOf(HasSubstr(" 0 bytes spill stores"), Not(HasSubstr("Performance Loss")),
-                          Not(HasSubstr("warning"))))
-            << to_string(space[i]);
+                    AllOf(HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"),
+                          Not(HasSubstr("Performance Loss")), Not(HasSubstr("warning"))))
+            << to_string(space[i / forms]);
         return true;
       });
 }

@@ -7,7 +7,7 @@ namespace attention_kernel {
 
 /// One tile of queries and its stretch of keys, as the producer tells it to the consumers. Keys are
 /// walked from the last to the first, and counted here from the start of the step at hand.
-struct alignas(16) Tile {
+struct Tile {
   /// In elements, of the tile's first row.
   long long out_offset;
   int rows;

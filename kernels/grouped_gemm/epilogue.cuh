@@ -13,33 +13,10 @@ class RowStore {
       : problem_(problem), warp_(warp), buffers_(kOffset + warp / 4 * 2 * kChunkBytes) {}
 
   __device__ void store(const Sums& sums, const Tile& tile) {
-    const int thread = static_cast<int>(threadIdx.x % kWarpgroupThreads);
-    const int own_row = thread / kRowUnits;
-    const int own_offset = own_row % kChunkRows * kStagedRowBytes + thread % kRowUnits * 16;
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const int column =
-          tile.first_column + (warp_ / 4 * kSlabs + slab) * kSlabColumns + thread % kRowUnits * 8;
-      const int rows_left = column < problem_.n ? tile.rows - own_row : 0;
-      u16* const to =
-          static_cast<u16*>(problem_.c) + (tile.first_row + own_row) * problem_.ldc + column;
-#pragma unroll
-      for (int top = 0; top < BLOCK_M; top += kChunkRows) {
-        if (top >= tile.rows) break;
-        const int buffer = buffers_ + next_ * kChunkBytes;
-        next_ ^= 1;
-        stage(&sums[slab].d[top / 2], shared_base() + buffer);
-        // This chunk is written before it is read, and the other buffer is read before the next
-        // chunk overwrites it.
-        warpgroup_sync(warp_ / 4);
-#pragma unroll
-        for (int row = 0; row < kChunkRows; row += kWarpgroupThreads / kRowUnits) {
-          store_if(top + row < rows_left && row + own_row < kChunkRows,
-                   to + (top + row) * problem_.ldc,
-                   *shared_at<uint4>(buffer + row * kStagedRowBytes + own_offset));
-        }
-      }
-    }
+    // A loop this large may stay rolled despite a pragma, which moves the sums to local memory.
+    static_assert(kSlabs <= 2);
+    store_slab<0>(sums, tile);
+    if constexpr (kSlabs == 2) store_slab<1>(sums, tile);
   }
 
  private:
@@ -49,6 +26,34 @@ class RowStore {
   static constexpr int kSlabColumns = kSlabRows / kWeightsPerColumn;
   /// 16-byte units in a staged row.
   static constexpr int kRowUnits = kSlabColumns / 8;
+
+  template <int Slab>
+  __device__ void store_slab(const Sums& sums, const Tile& tile) {
+    const int thread = static_cast<int>(threadIdx.x % kWarpgroupThreads);
+    const int own_row = thread / kRowUnits;
+    const int own_offset = own_row % kChunkRows * kStagedRowBytes + thread % kRowUnits * 16;
+    const int column =
+        tile.first_column + (warp_ / 4 * kSlabs + Slab) * kSlabColumns + thread % kRowUnits * 8;
+    const int rows_left = column < problem_.n ? tile.rows - own_row : 0;
+    u16* const to =
+        static_cast<u16*>(problem_.c) + (tile.first_row + own_row) * problem_.ldc + column;
+#pragma unroll
+    for (int top = 0; top < BLOCK_M; top += kChunkRows) {
+      if (top >= tile.rows) break;
+      const int buffer = buffers_ + next_ * kChunkBytes;
+      next_ ^= 1;
+      stage(&sums[Slab].d[top / 2], shared_base() + buffer);
+      // This chunk is written before it is read, and the other buffer is read before the next
+      // chunk overwrites it.
+      warpgroup_sync(warp_ / 4);
+#pragma unroll
+      for (int row = 0; row < kChunkRows; row += kWarpgroupThreads / kRowUnits) {
+        store_if(top + row < rows_left && row + own_row < kChunkRows,
+                 to + (top + row) * problem_.ldc,
+                 *shared_at<uint4>(buffer + row * kStagedRowBytes + own_offset));
+      }
+    }
+  }
 
   __device__ void stage(const float* sums, SharedAddress buffer) const {
     const int lane = lane_index();

@@ -63,12 +63,14 @@ class Pipeline {
   template <typename T>
   __device__ static T read(const T& stored) {
     const int reader = static_cast<int>(blockIdx.x % Blocks);
-    T copy{};
-    if (lane_index() == reader) copy = stored;
     u32 words[sizeof(T) / 4];
-    memcpy(words, &copy, sizeof(T));
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / 4; ++i) {
+      words[i] = load_shared_if(lane_index() == reader, shared_address(&stored) + i * 4);
+    }
 #pragma unroll
     for (u32& word : words) word = __shfl_sync(kAllLanes, word, reader);
+    T copy;
     memcpy(&copy, words, sizeof(T));
     return copy;
   }

@@ -35,6 +35,17 @@ __device__ inline int warp_index() {
   return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpThreads), 0);
 }
 
+/// 0 unless wanted. Predicated: after a branch that some lanes skip, the compiler can lose track of
+/// which values are the same in all lanes.
+__device__ inline u32 load_shared_if(bool wanted, SharedAddress from) {
+  u32 word = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.shared.u32 %0, [%2]; }"
+               : "+r"(word)
+               : "r"(wanted ? 1 : 0), "r"(from)
+               : "memory");
+  return word;
+}
+
 /// The sum of `value` over this lane and those before it.
 __device__ inline u32 running_sum(u32 value) {
 #pragma unroll
