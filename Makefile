@@ -55,6 +55,7 @@ bench-engine: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python wavetune_cli
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/engine_bench.py \
 	  --command $(BUILD)/wavetune $(ARGS)
+	python3 benchmarks/render.py
 
 sanitize: configure
 	cmake --build $(BUILD) -j $(JOBS) --target gpu_tests gemm_bench

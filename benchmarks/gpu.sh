@@ -2,7 +2,7 @@
 # gpu.sh BUILD [KERNEL...]: tunes each built-in kernel from a cold cache, puts its table in tables/,
 # and scores it in benchmarks/results/GPU/. With PAPER=1, the paper's method is tuned for the GEMM
 # too, and scored in the same run. PYTHON must have PyTorch, whose kernels are the peers of all but
-# the GEMM.
+# the GEMM. KEEP names a folder for the caches and the recordings, which are otherwise deleted.
 set -euo pipefail
 build=$1
 shift

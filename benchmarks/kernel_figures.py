@@ -178,6 +178,6 @@ def headlines() -> str:
         "Each kernel was tuned for a minute. A GEMM's pick takes "
         f"**{times['select/gemm']:.0f} ns**; cuBLASLt's heuristic takes "
         f"{times['cublaslt_heuristic/new_shape'] / 1000:.0f} µs on a new shape. Qwen3-30B-A3B "
-        f"reaches its first token **{min(gains):.1f}× to {max(gains):.1f}×** as fast as in stock "
+        f"reaches its first token **{min(gains):.2f}× to {max(gains):.2f}×** as fast as in stock "
         "transformers."
     )

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import engine_figures
 import kernel_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
@@ -199,6 +200,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "grouped_gemm": kernel_figures.grouped_gemm,
     "attention": kernel_figures.attention,
     "first_token": kernel_figures.first_token,
+    "engines": engine_figures.engines,
     "triton": triton,
     "timer": timer,
     "pickers": lambda: by_family("pickers", "picker", "picker", spread, PICKERS),
