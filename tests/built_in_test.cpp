@@ -169,8 +169,10 @@ TEST(ShippedTables, ServeGpusWithTheirSmCountAndYieldToATunedOne) {
   for (const auto& file : std::filesystem::directory_iterator(source_file("tables"))) {
     const BuiltIn kernel = BuiltIn::of(Selector::load(file), device);
     EXPECT_TRUE(file.path().filename().string().starts_with(kernel.name() + "-"));
-    EXPECT_TRUE(kernel.usual_table(device).has_value());
-    EXPECT_TRUE(kernel.usual_table(named_device("h200")).has_value());
+    for (const std::string gpu : {"h100", "h200"}) {
+      const Selector usual = kernel.usual_table(named_device(gpu)).value();
+      EXPECT_EQ(short_name(Engine::of(usual).table().device), gpu);
+    }
   }
   EXPECT_FALSE(BuiltIn().usual_table(named_device("h20")).has_value());
 
