@@ -164,6 +164,7 @@ def test_only_one_shapes_tensors_are_alive_however_long_the_run(gpu):
 
 
 def test_a_slow_stretch_is_measured_again_and_told(gpu):
-    gpu.stand_in = lambda call: stand_in(call) * (2 if 30e3 < gpu.now_us < 50e3 else 1)
+    # Longer than the gap between two readings of the control.
+    gpu.stand_in = lambda call: stand_in(call) * (2 if 150e3 < gpu.now_us < 250e3 else 1)
     with pytest.warns(wavetune.TuningWarning, match=r"100% slower.* [1-9]\d* shapes were measured"):
-        decorate().tune(budget_s=0.2)
+        decorate().tune(budget_s=0.8)
