@@ -9,7 +9,7 @@ from pathlib import Path
 from result_files import ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 # The roofline: FLOP and bytes in a microsecond.
-PEAKS = {"h100": (798e6, 3.0e6)}
+PEAKS = {"h100": (798e6, 3.0e6), "h200": (788e6, 4.3e6)}
 
 Groups = dict[str, Callable[[Row], bool]]
 
