@@ -109,12 +109,13 @@ def decisions() -> str:
         times = decision_times(host)
         return " / ".join(f"{times[key]:,.0f}" for key in (name, f"{name}/chained") if key in times)
 
-    names = [
-        f"{read(host / 'machine.csv')[0]['cpu']}, {read(host / 'decisions.csv')[0]['vector_path']}"
-        for host in hosts
-    ]
+    def title(host: Path) -> str:
+        (machine,) = read(host / "machine.csv")
+        beside = f", with the {host.name.upper()}" if "gpu" in machine else ""
+        return f"{machine['cpu']}, {read(host / 'decisions.csv')[0]['vector_path']}{beside}"
+
     return table(
-        ["ns", *names],
+        ["ns", *map(title, hosts)],
         ([label, *(cell(host, name) for host in hosts)] for name, label in labels.items()),
     )
 
