@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/fail.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/driver.hpp"
+#include "family/shapes.hpp"
 #include "llm_shapes.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
 #include "store/csv.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"

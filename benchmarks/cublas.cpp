@@ -3,9 +3,9 @@
 #include <array>
 #include <chrono>
 
+#include "base/fail.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/shared_library.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::benchmarks {
 namespace {

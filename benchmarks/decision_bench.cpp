@@ -11,9 +11,9 @@
 
 #include "cublas.hpp"
 #include "cuda/driver.hpp"
-#include "fit/sampler.hpp"
+#include "family/sampler.hpp"
 #include "llm_shapes.hpp"
-#include "select/engine.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::benchmarks {
 namespace {

@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/fail.hpp"
 #include "cli/command.hpp"
 #include "contest.hpp"
 #include "cublas.hpp"
 #include "llm_shapes.hpp"
 #include "ops/kernel_set.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::benchmarks {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
+#include "base/numbers.hpp"
 #include "ops/attention/tunable.hpp"
-#include "select/numbers.hpp"
 #include "wavetune/family.hpp"
 
 namespace wavetune::benchmarks {

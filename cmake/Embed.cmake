@@ -2,7 +2,7 @@
 # Included, it offers wavetune_embed(); run as a script, it writes the source.
 
 if(CMAKE_SCRIPT_MODE_FILE)
-  set(text "#include \"select/embedded.hpp\"\nnamespace wavetune::detail {\n")
+  set(text "#include \"base/embedded.hpp\"\nnamespace wavetune::detail {\n")
   string(APPEND text "EmbeddedFiles ${FUNCTION}() {\n  static constexpr EmbeddedFile kFiles[] = {\n")
   string(REPLACE "|" ";" names "${NAMES}")
   foreach(name IN LISTS names)
@@ -14,9 +14,10 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-# Adds to `target` a function that returns every file under `root`.
+# Adds to `target` a function that returns the files under `root` that match the further arguments.
 function(wavetune_embed target function root)
-  file(GLOB_RECURSE names RELATIVE "${root}" CONFIGURE_DEPENDS "${root}/*")
+  list(TRANSFORM ARGN PREPEND "${root}/" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE names RELATIVE "${root}" CONFIGURE_DEPENDS ${patterns})
   list(TRANSFORM names PREPEND "${root}/" OUTPUT_VARIABLE paths)
   list(JOIN names "|" joined)
   set(output "${CMAKE_CURRENT_BINARY_DIR}/embedded_${function}.cpp")

@@ -4,7 +4,7 @@ include(GoogleTest)
 
 add_library(wavetune_test_support STATIC support/support.cpp)
 target_include_directories(wavetune_test_support PUBLIC .)
-target_link_libraries(wavetune_test_support PUBLIC wavetune_ops wavetune_sim wavetune_present wavetune_model wavetune_capi GTest::gmock)
+target_link_libraries(wavetune_test_support PUBLIC wavetune_ops wavetune_report wavetune_export wavetune_hf_config wavetune_capi GTest::gmock)
 target_compile_definitions(wavetune_test_support PUBLIC
   WAVETUNE_SOURCE="${PROJECT_SOURCE_DIR}"
   WAVETUNE_BUILD="${PROJECT_BINARY_DIR}"
@@ -18,6 +18,11 @@ add_executable(host_tests ${host_sources})
 target_link_libraries(host_tests PRIVATE wavetune_test_support)
 add_dependencies(host_tests wavetune wavetune_cli)
 gtest_discover_tests(host_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+
+wavetune_test_layers(layers "${PROJECT_SOURCE_DIR}/src")
+wavetune_test_layers(layers.violation "${CMAKE_CURRENT_SOURCE_DIR}/fixtures/layers")
+set_tests_properties(layers.violation PROPERTIES
+  PASS_REGULAR_EXPRESSION "select/decision.txt includes store/files.hpp")
 
 add_executable(faulty_kernel faults/faulty_kernel.cpp)
 target_link_libraries(faulty_kernel PRIVATE wavetune_cuda)

@@ -5,9 +5,9 @@
 
 #include "attention/order.hpp"
 #include "cuda/cuda_measurer.hpp"
-#include "fit/sampler.hpp"
+#include "family/sampler.hpp"
 #include "ops/attention/variant.hpp"
-#include "select/engine.hpp"
+#include "select/prepared_table.hpp"
 #include "store/table_file.hpp"
 #include "support/support.hpp"
 #include "wavetune/attention.hpp"
@@ -143,11 +143,11 @@ TEST(PackedHeads, TheModelCountsTheTilesThatTheKernelRuns) {
 TEST(PackedHeads, EveryVectorWidthPicksAlike) {
   const Selector shipped = Selector::load(source_file("tables/attention-h100.json"));
   for (const Deciders& deciders : usable_deciders()) {
-    const Engine engine(Engine::of(shipped).table(), deciders);
+    const PreparedTable prepared(table_of(shipped), deciders);
     ShapeSampler sampler(shipped.family(), 1);
     for (int i = 0; i < 2000; ++i) {
       const Shape shape = sampler.anywhere();
-      ASSERT_EQ(engine.pick(shape).config, shipped.select(shape).config);
+      ASSERT_EQ(prepared.pick(shape).config, shipped.select(shape).config);
     }
   }
 }
@@ -171,27 +171,27 @@ TEST(ShippedTables, ServeGpusWithTheirSmCountAndYieldToATunedOne) {
     EXPECT_TRUE(file.path().filename().string().starts_with(kernel.name() + "-"));
     for (const std::string gpu : {"h100", "h200"}) {
       const Selector usual = kernel.usual_table(named_device(gpu)).value();
-      EXPECT_EQ(short_name(Engine::of(usual).table().device), gpu);
+      EXPECT_EQ(short_name(table_of(usual).device), gpu);
     }
   }
   EXPECT_FALSE(BuiltIn().usual_table(named_device("h20")).has_value());
 
-  Table table = Engine::of(BuiltIn().shipped_table(device).value()).table();
+  Table table = table_of(BuiltIn().shipped_table(device).value());
   table.provenance.kernel_fingerprint = "old";
   const std::filesystem::path path = installed_table("gemm", device);
   create_directories(path.parent_path());
-  Engine::selector(table).save(path);
+  make_selector(table).save(path);
   testing::internal::CaptureStderr();
   const Selector found = BuiltIn().usual_table(device).value();
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("another version of the kernel"));
-  EXPECT_EQ(Engine::of(found).table().provenance.kernel_fingerprint, "old");
+  EXPECT_EQ(table_of(found).provenance.kernel_fingerprint, "old");
   EXPECT_THAT([&] { return BuiltIn{Kind::attention}.adopt(found, path, device); },
               rejects("a table for gemm, not for attention"));
 
   table.provenance.kernel_fingerprint =
       kernel_fingerprint(BuiltIn().tunable(device, DataType::fp16));
-  EXPECT_EQ(staleness(Engine::selector(table), device), "");
-  EXPECT_THAT(staleness(Engine::selector(table), named_device("h200")), HasSubstr("another GPU"));
+  EXPECT_EQ(staleness(make_selector(table), device), "");
+  EXPECT_THAT(staleness(make_selector(table), named_device("h200")), HasSubstr("another GPU"));
 }
 
 }  // namespace

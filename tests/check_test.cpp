@@ -1,6 +1,6 @@
 #include "tune/check.hpp"
 
-#include "select/engine.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/table_file.hpp"
 #include "support/toy_measurer.hpp"
@@ -14,7 +14,7 @@ using testing::IsEmpty;
 
 Table tuned() {
   ToyMeasurer measurer;
-  return Engine::of(run_tuner(measurer, budget(0.3)).selector).table();
+  return table_of(run_tuner(measurer, budget(0.3)).selector);
 }
 
 TEST(Check, AChangeIsNamedButOnlyLostSpeedCallsForRetuning) {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "select/text.hpp"
+#include "base/text.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "support/support.hpp"

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <thread>
 
-#include "cuda/process_pool.hpp"
+#include "measure/process_pool.hpp"
 #include "ops/built_in.hpp"
 #include "ops/grouped_gemm/moe.hpp"
 #include "ops/swiglu.hpp"

@@ -1,9 +1,9 @@
 #include "fit/fit.hpp"
 
+#include "family/sampler.hpp"
+#include "family/tiling.hpp"
 #include "fit/baselines.hpp"
-#include "fit/sampler.hpp"
-#include "select/engine.hpp"
-#include "select/tiling.hpp"
+#include "select/prepared_table.hpp"
 #include "store/table_file.hpp"
 #include "support/support.hpp"
 
@@ -75,18 +75,19 @@ TEST_P(OnH100, ExtrapolatesToShapesTenTimesAsLong) {
   std::vector<double> times_us;
   for (const Trial& trial : all.trials) times_us.push_back(trial.best()->latency_us);
   const double limit_us = quantile(times_us, 0.99) / 10;
-  const Engine engine(fit(all.with_trials([&](std::size_t t) { return times_us[t] <= limit_us; })));
+  const PreparedTable prepared(
+      fit(all.with_trials([&](std::size_t t) { return times_us[t] <= limit_us; })));
   const Recording large =
       all.with_trials([&](std::size_t t) { return times_us[t] > 2 * limit_us; });
-  EXPECT_LE(score(engine.table(), large).geomean, 1.06);
+  EXPECT_LE(score(prepared.table(), large).geomean, 1.06);
   for (const Trial& trial : large.trials) {
-    EXPECT_THAT(engine.pick(trial.shape).predicted_us / trial.best()->latency_us,
+    EXPECT_THAT(prepared.pick(trial.shape).predicted_us / trial.best()->latency_us,
                 AllOf(testing::Gt(0.55), testing::Lt(1.8)));
   }
 }
 
 TEST(WaveFit, TheTotalAloneServesWhenTheHistogramIsOnTheGpu) {
-  const Selector selector = Engine::selector(fit(read_shipped(Kind::grouped_gemm, "scatter")));
+  const Selector selector = make_selector(fit(read_shipped(Kind::grouped_gemm, "scatter")));
   const Recording llm = read_shipped(Kind::grouped_gemm, "llm");
   const auto matches = match_configs(selector.configs(), llm.configs);
   const Picker by_total = [&](const Shape& shape) {
@@ -145,13 +146,13 @@ TEST(WaveFit, AWorkloadDecidesWhichConfigIsKept) {
 
 TEST(WaveFit, AConfigIsNotPickedNearWhereItFailed) {
   Recording recording = toy_recording(132, 200);
-  const Selector before = Engine::selector(fit(recording));
+  const Selector before = make_selector(fit(recording));
   const Config favourite = before.configs()[before.select(GemmShape{4000, 8192, 4096}).config];
   const std::size_t index = match_configs({&favourite, 1}, recording.configs)[0].value();
   for (Trial& trial : recording.trials) {
     if (trial.shape[0] > 2048) trial.timings[index].latency_us = INFINITY;
   }
-  const Selector after = Engine::selector(fit(recording));
+  const Selector after = make_selector(fit(recording));
   for (std::int64_t m = 2049; m < 20000; m += 97) {
     ASSERT_NE(after.configs()[after.select(GemmShape{m, 8192, 4096}).config], favourite);
   }
@@ -161,10 +162,10 @@ TEST(Fit, OneRowIsEnoughForATable) {
   const Recording recording =
       parse("m,n,k,block_m,block_n,block_k,latency_us\n64,4096,4096,64,64,64,20\n");
   for (const FitOptions& options : {FitOptions(), paper()}) {
-    const Engine engine(fit_and_cross_validate(recording, named_device("h100"), options));
-    EXPECT_NEAR(engine.pick(Shape{64, 4096, 4096}).predicted_us, 20, 1);
-    EXPECT_GT(engine.pick(Shape{6400, 4096, 4096}).predicted_us, 100);
-    EXPECT_FALSE(engine.table().held_out);
+    const PreparedTable prepared(fit_and_cross_validate(recording, named_device("h100"), options));
+    EXPECT_NEAR(prepared.pick(Shape{64, 4096, 4096}).predicted_us, 20, 1);
+    EXPECT_GT(prepared.pick(Shape{6400, 4096, 4096}).predicted_us, 100);
+    EXPECT_FALSE(prepared.table().held_out);
   }
   EXPECT_THAT([] { fit(parse("m,n,k,block_m,block_n,block_k,latency_us\n1,8,8,1,1,1,inf\n")); },
               rejects("nothing to fit"));
@@ -193,23 +194,23 @@ Recording planes_by_wave(std::initializer_list<std::int64_t> offsets) {
 }
 
 TEST(BilinearFit, RecoversEachWavesPlaneAndItsMicroConfigs) {
-  const Engine engine(fit(planes_by_wave({0, 44, 88}), paper()));
+  const PreparedTable prepared(fit(planes_by_wave({0, 44, 88}), paper()));
   const auto stages = [&](const Shape& shape) {
-    return engine.table().configs[engine.pick(shape).config].at("num_stages");
+    return prepared.table().configs[prepared.pick(shape).config].at("num_stages");
   };
-  EXPECT_NEAR(engine.pick(Shape{264, 1, 50}).predicted_us, 13.2 + 100 + 7, 1e-2);
-  EXPECT_NEAR(engine.pick(Shape{265, 1, 50}).predicted_us, 13.25 + 150 + 7, 1e-2);
+  EXPECT_NEAR(prepared.pick(Shape{264, 1, 50}).predicted_us, 13.2 + 100 + 7, 1e-2);
+  EXPECT_NEAR(prepared.pick(Shape{265, 1, 50}).predicted_us, 13.25 + 150 + 7, 1e-2);
   EXPECT_EQ(stages({300, 1, 47}), 2);
   EXPECT_EQ(stages({300, 1, 49}), 4);
   // Past the last wave: one plane through the last ten, and the last one's micro configs.
-  EXPECT_NEAR(engine.pick(Shape{13200, 1, 100}).predicted_us / (1320 + 10000 + 7), 1, 0.03);
+  EXPECT_NEAR(prepared.pick(Shape{13200, 1, 100}).predicted_us / (1320 + 10000 + 7), 1, 0.03);
   EXPECT_EQ(stages({13200, 1, 100}), 4);
 }
 
 TEST(BilinearFit, StaysSaneWhenEachWaveHasOneGrid) {
-  const Engine engine(fit(planes_by_wave({0}), paper()));
-  EXPECT_NEAR(engine.pick(Shape{660, 1, 64}).predicted_us, 42.24 + 320 + 7, 1);
-  EXPECT_NEAR(engine.pick(Shape{540, 1, 64}).predicted_us / (34.56 + 320 + 7), 1, 0.03);
+  const PreparedTable prepared(fit(planes_by_wave({0}), paper()));
+  EXPECT_NEAR(prepared.pick(Shape{660, 1, 64}).predicted_us, 42.24 + 320 + 7, 1);
+  EXPECT_NEAR(prepared.pick(Shape{540, 1, 64}).predicted_us / (34.56 + 320 + 7), 1, 0.03);
 }
 
 TEST(BilinearFit, AThirdOfThePlanStillPicksWell) {

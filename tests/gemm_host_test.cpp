@@ -5,7 +5,7 @@
 #include "ops/gemm/launch.hpp"
 #include "ops/gemm/space.hpp"
 #include "ops/kernel_set.hpp"
-#include "select/engine.hpp"
+#include "select/prepared_table.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {
@@ -77,7 +77,7 @@ TEST(Gemm, RefusesBadArgumentsBeforeTouchingTheGpu) {
 
 TEST(Gemm, RefusesAnotherKernelsTableAndAnotherArchitecture) {
   EXPECT_THAT(
-      [] { BuiltIn::of(Engine::selector(small_table(Family::Kind::gemm)), named_device("h100")); },
+      [] { BuiltIn::of(make_selector(small_table(Family::Kind::gemm)), named_device("h100")); },
       rejects("not for the built-in GEMM"));
   EXPECT_THAT([] { require_hopper(named_device("a100")); },
               testing::ThrowsMessage<Error>(HasSubstr("a100 is sm_80")));

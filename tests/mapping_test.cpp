@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "fit/sampler.hpp"
-#include "select/expression.hpp"
+#include "family/expression.hpp"
+#include "family/sampler.hpp"
 #include "select/predictor.hpp"
 #include "support/support.hpp"
 

@@ -1,4 +1,4 @@
-#include "select/text.hpp"
+#include "base/text.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "store/shape_file.hpp"

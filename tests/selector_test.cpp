@@ -3,10 +3,10 @@
 #include <atomic>
 #include <thread>
 
+#include "base/text.hpp"
+#include "family/sampler.hpp"
 #include "fit/fit.hpp"
-#include "fit/sampler.hpp"
-#include "select/engine.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/table_file.hpp"
 #include "support/support.hpp"
@@ -47,11 +47,11 @@ auto fields(const Pick& pick) { return std::tuple(pick.config, pick.predicted_us
 TEST(Selector, EveryVectorWidthGivesTheSameBits) {
   for (const Kind kind : kAllFamilies) {
     const Table table = small_table(kind);
-    const Engine portable(table, usable_deciders().front());
+    const PreparedTable portable(table, usable_deciders().front());
     for (const Deciders& deciders : usable_deciders()) {
-      const Engine engine(table, deciders);
+      const PreparedTable prepared(table, deciders);
       for (const Shape& shape : wide_shapes(table.family, 3000)) {
-        const Pick pick = engine.pick(shape);
+        const Pick pick = prepared.pick(shape);
         ASSERT_EQ(fields(pick), fields(portable.pick(shape))) << deciders.name;
         ASSERT_TRUE(pick.predicted_us > 0 && std::isfinite(pick.predicted_us));
       }
@@ -61,11 +61,11 @@ TEST(Selector, EveryVectorWidthGivesTheSameBits) {
 
 TEST(Selector, PicksTheLowestPrediction) {
   for (const Kind kind : kAllFamilies) {
-    const Engine engine(small_table(kind));
-    for (const Shape& shape : wide_shapes(engine.table().family, 100)) {
-      const Pick pick = engine.pick(shape);
-      ASSERT_NEAR(pick.predicted_us / engine.predict_us(pick.config, shape), 1, 1e-5);
-      for (const core::Choice& other : engine.candidates(shape))
+    const PreparedTable prepared(small_table(kind));
+    for (const Shape& shape : wide_shapes(prepared.table().family, 100)) {
+      const Pick pick = prepared.pick(shape);
+      ASSERT_NEAR(pick.predicted_us / prepared.predict_us(pick.config, shape), 1, 1e-5);
+      for (const core::Choice& other : prepared.candidates(shape))
         ASSERT_GE(other.predicted_us, pick.predicted_us * 0.99999);
     }
   }
@@ -74,7 +74,7 @@ TEST(Selector, PicksTheLowestPrediction) {
 TEST(Selector, SavingAndLoadingKeepsEveryPick) {
   for (const Kind kind : kAllFamilies) {
     for (const Model model : {Model::wave, Model::bilinear}) {
-      const Selector fitted = Engine::selector(small_table(kind, model));
+      const Selector fitted = make_selector(small_table(kind, model));
       fitted.save("t.json");
       const Selector loaded = Selector::load("t.json");
       EXPECT_EQ(loaded.family(), fitted.family());
@@ -86,11 +86,11 @@ TEST(Selector, SavingAndLoadingKeepsEveryPick) {
 }
 
 TEST(Selector, TypedCallsAgreeWithTheFlatOneAndDoNotAllocate) {
-  const Selector gemm = Engine::selector(small_table(Kind::gemm));
-  const Selector grouped = Engine::selector(small_table(Kind::grouped_gemm));
-  const Selector attention = Engine::selector(small_table(Kind::attention));
-  const Selector custom = Engine::selector(small_table(Kind::custom));
-  const Selector paper = Engine::selector(small_table(Kind::gemm, Model::bilinear));
+  const Selector gemm = make_selector(small_table(Kind::gemm));
+  const Selector grouped = make_selector(small_table(Kind::grouped_gemm));
+  const Selector attention = make_selector(small_table(Kind::attention));
+  const Selector custom = make_selector(small_table(Kind::custom));
+  const Selector paper = make_selector(small_table(Kind::gemm, Model::bilinear));
   using Flat = std::initializer_list<std::int64_t>;
   const std::array<std::int32_t, 3> rows{70, 0, 300};
 
@@ -109,7 +109,7 @@ TEST(Selector, TypedCallsAgreeWithTheFlatOneAndDoNotAllocate) {
 }
 
 TEST(Selector, ThreadsSharingOneGetTheSamePicks) {
-  const Selector selector = Engine::selector(small_table(Kind::grouped_gemm));
+  const Selector selector = make_selector(small_table(Kind::grouped_gemm));
   const std::vector<Shape> shapes = wide_shapes(selector.family(), 2000);
   std::vector<std::vector<int>> picks(4);
   {
@@ -125,7 +125,7 @@ TEST(Selector, ThreadsSharingOneGetTheSamePicks) {
 }
 
 TEST(Selector, SaysWhenAShapeIsOutsideTheProfiledRange) {
-  const Selector selector = Engine::selector(small_table(Kind::gemm));
+  const Selector selector = make_selector(small_table(Kind::gemm));
   const std::int64_t most = selector.family().dimensions[0].max;
   EXPECT_TRUE(selector.select(GemmShape{most, 4096, 4096}).in_range);
   EXPECT_FALSE(selector.select(GemmShape{most + 1, 4096, 4096}).in_range);
@@ -135,7 +135,7 @@ TEST(Selector, SaysWhenAShapeIsOutsideTheProfiledRange) {
 TEST(Selector, ExtremeShapesGetAnAnswerOrAnError) {
   for (const Kind kind : kAllFamilies) {
     for (const Model model : {Model::wave, Model::bilinear}) {
-      const Selector selector = Engine::selector(small_table(kind, model));
+      const Selector selector = make_selector(small_table(kind, model));
       constexpr std::array<std::int64_t, 9> kValues{INT64_MIN, -1,        0,         1,        1,
                                                     1 << 30,   1LL << 40, 1LL << 62, INT64_MAX};
       Random random(1);
@@ -159,9 +159,9 @@ TEST(Selector, ExtremeShapesGetAnAnswerOrAnError) {
 }
 
 TEST(Selector, SaysWhatIsWrongWithAShape) {
-  const Selector gemm = Engine::selector(small_table(Kind::gemm));
-  const Selector grouped = Engine::selector(small_table(Kind::grouped_gemm));
-  const Selector attention = Engine::selector(small_table(Kind::attention));
+  const Selector gemm = make_selector(small_table(Kind::gemm));
+  const Selector grouped = make_selector(small_table(Kind::grouped_gemm));
+  const Selector attention = make_selector(small_table(Kind::attention));
   const std::array<std::int32_t, 2> rows{5, -1};
   EXPECT_THAT([&] { return gemm.select(GemmShape{1, 0, 8}); },
               rejects("n must be at least 1, not 0"));
@@ -219,7 +219,7 @@ TEST(TableFile, Format1StillGivesItsPicks) {
 TEST(CApi, PicksAsTheSelectorDoes) {
   const std::array<std::int32_t, 3> rows{70, 0, 300};
   for (const Kind kind : kAllFamilies) {
-    const Selector selector = Engine::selector(small_table(kind));
+    const Selector selector = make_selector(small_table(kind));
     selector.save("t.json");
     wavetune_selector* handle = nullptr;
     ASSERT_EQ(wavetune_load("t.json", &handle), WAVETUNE_OK);

@@ -1,12 +1,12 @@
 // Measurers in real child processes that die, and a GPU whose speed changes.
 
-#include "cuda/supervisor.hpp"
+#include "measure/supervisor.hpp"
 
 #include <unistd.h>
 
 #include <csignal>
 
-#include "select/text.hpp"
+#include "base/text.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "support/toy_measurer.hpp"

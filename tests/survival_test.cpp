@@ -9,7 +9,7 @@
 #include <csignal>
 #include <thread>
 
-#include "select/text.hpp"
+#include "base/text.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
 #include "support/toy_measurer.hpp"

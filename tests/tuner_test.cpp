@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "select/engine.hpp"
-#include "sim/sim_measurer.hpp"
-#include "sim/staircase.hpp"
+#include "measure/simulator/sim_measurer.hpp"
+#include "measure/simulator/staircase.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "support/toy_measurer.hpp"

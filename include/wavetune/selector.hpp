@@ -16,7 +16,7 @@
 namespace wavetune {
 
 namespace detail {
-class Engine;
+class PreparedTable;
 }
 
 /// C[m, n] = A[m, k] * B[n, k]^T.
@@ -88,10 +88,10 @@ class Selector {
   [[nodiscard]] std::optional<Score> held_out_score() const noexcept;
 
  private:
-  friend class detail::Engine;
-  explicit Selector(std::shared_ptr<const detail::Engine> engine);
+  friend class detail::PreparedTable;
+  explicit Selector(std::shared_ptr<const detail::PreparedTable> prepared);
 
-  std::shared_ptr<const detail::Engine> engine_;
+  std::shared_ptr<const detail::PreparedTable> prepared_;
 };
 
 }  // namespace wavetune

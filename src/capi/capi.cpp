@@ -1,7 +1,7 @@
 #include <string>
 
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "wavetune/selector.hpp"
 #include "wavetune/wavetune.h"
 

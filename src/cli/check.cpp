@@ -1,13 +1,13 @@
 #include "tune/check.hpp"
 
+#include "base/fail.hpp"
 #include "cli/fitting.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/isolation.hpp"
+#include "measure/simulator/sim_measurer.hpp"
 #include "ops/built_in.hpp"
-#include "present/report.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "sim/sim_measurer.hpp"
+#include "report/report.hpp"
+#include "select/prepared_table.hpp"
 #include "tune/tuner.hpp"
 
 namespace wavetune::cli {
@@ -17,7 +17,7 @@ constexpr double kBudgetS = 30;
 
 std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const std::string& device,
                                                TuneOptions options) {
-  const detail::Table& table = detail::Engine::of(selector).table();
+  const detail::Table& table = detail::table_of(selector);
   if (device.starts_with(detail::kSimulated)) {
     return std::make_unique<detail::SimMeasurer>(
         table.family, device.substr(detail::kSimulated.size()), options.memory_limit_bytes);
@@ -33,7 +33,7 @@ std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const s
 
 void run(const Arguments& arguments) {
   const Selector selector = Selector::load(arguments.text("table"));
-  const detail::Table& table = detail::Engine::of(selector).table();
+  const detail::Table& table = detail::table_of(selector);
   TuneOptions options;
   options.budget_s = read_budget_s(arguments, kBudgetS);
   options.pins = read_pins(arguments);

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstdio>
 
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "store/files.hpp"
 
 namespace wavetune::cli {

@@ -1,7 +1,7 @@
 #include "cli/comparison.hpp"
 
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "base/fail.hpp"
+#include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
 
 namespace wavetune::cli {
@@ -39,9 +39,8 @@ Comparison compare(const Selector& selector, const Arguments& arguments) {
     warn(fmt::format("left out {} shapes on which the pick was not measured", score.unmeasured));
   if (score.failed > 0) warn(fmt::format("the pick failed on {} shapes", score.failed));
 
-  comparison.pickers =
-      judge_baselines(comparison.recording, detail::Engine::of(selector).table().device,
-                      train ? &*train : nullptr, anchors ? &*anchors : nullptr);
+  comparison.pickers = judge_baselines(comparison.recording, detail::table_of(selector).device,
+                                       train ? &*train : nullptr, anchors ? &*anchors : nullptr);
   comparison.pickers.insert(comparison.pickers.begin(), {"table", "", std::move(outcomes)});
   return comparison;
 }

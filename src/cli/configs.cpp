@@ -1,10 +1,10 @@
+#include "base/fail.hpp"
 #include "cli/command.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/compiler.hpp"
 #include "ops/built_in.hpp"
 #include "ops/grouped_gemm/moe.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "select/prepared_table.hpp"
 #include "store/csv.hpp"
 #include "store/files.hpp"
 
@@ -12,7 +12,7 @@ namespace wavetune::cli {
 namespace {
 
 void compile_ahead(const Selector& selector) {
-  const detail::Device& device = detail::Engine::of(selector).table().device;
+  const detail::Device& device = detail::table_of(selector).device;
   std::vector<Program> programs =
       detail::BuiltIn::of(selector, device).programs(device, selector.configs());
   if (selector.family().kind == Family::Kind::grouped_gemm) {

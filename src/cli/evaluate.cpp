@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "cli/comparison.hpp"
-#include "select/engine.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::cli {
 namespace {
@@ -51,7 +51,7 @@ void run(const Arguments& arguments) {
   const Comparison comparison = compare(selector, arguments);
   const double decision_ns = detail::decision_ns(selector, comparison.recording.shapes());
   if (arguments.has("--json")) {
-    print_json(detail::Engine::of(selector).table(), comparison, decision_ns);
+    print_json(detail::table_of(selector), comparison, decision_ns);
   } else {
     print_text(comparison, decision_ns);
   }

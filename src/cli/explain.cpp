@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/command.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::cli {
 namespace {
@@ -45,17 +45,17 @@ Shape read_shape(const std::vector<std::string>& assignments, const Family& fami
 
 void run(const Arguments& arguments) {
   const Selector selector = Selector::load(arguments.text("table"));
-  const detail::Engine& engine = detail::Engine::of(selector);
-  const detail::Table& table = engine.table();
+  const detail::PreparedTable& prepared = detail::PreparedTable::of(selector);
+  const detail::Table& table = prepared.table();
   const Shape shape = read_shape(arguments.all("shape"), table.family);
-  std::vector<detail::core::Choice> candidates = engine.candidates(shape);
+  std::vector<detail::core::Choice> candidates = prepared.candidates(shape);
   candidates.resize(
       std::min<std::size_t>(candidates.size(), arguments.integer("--top", 5, 1, 10'000)));
 
   std::vector<std::vector<std::string>> rows{{"rank", "predicted_us", "G", "L", "waves"}};
   for (const auto& entry : table.configs.front().entries()) rows.front().push_back(entry.first);
   for (const detail::core::Choice& candidate : candidates) {
-    const auto extent = detail::extent_of(table.family, engine.tiling(candidate.config), shape);
+    const auto extent = detail::extent_of(table.family, prepared.tiling(candidate.config), shape);
     std::vector<std::string> row{std::to_string(rows.size()),
                                  fmt::format("{:.2f}", candidate.predicted_us),
                                  fmt::format("{:.0f}", extent.blocks),

@@ -1,8 +1,8 @@
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/command.hpp"
-#include "present/cpp_header.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "export/cpp_header.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 
 namespace wavetune::cli {
@@ -16,7 +16,7 @@ void run(const Arguments& arguments) {
     require_output(arguments.text("--output"), {arguments.text("table")});
   const Selector selector = Selector::load(arguments.text("table"));
   const std::string header = detail::to_cpp_header(
-      detail::Engine::of(selector).table(),
+      detail::table_of(selector),
       arguments.text("--namespace",
                      fmt::format("wavetune_{}", detail::family_name(selector.family().kind))));
   if (arguments.has("--output")) {

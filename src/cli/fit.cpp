@@ -1,10 +1,10 @@
 #include "fit/fit.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/fitting.hpp"
 #include "cli/progress_bar.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
 
 namespace wavetune::cli {
@@ -45,7 +45,7 @@ void run(const Arguments& arguments) {
                    recording.configs.size(), recording.trials.size()));
   const Selector selector = [&] {
     ProgressBar bar;
-    return detail::Engine::selector(detail::fit_and_cross_validate(
+    return detail::make_selector(detail::fit_and_cross_validate(
         recording, device, options,
         [&](std::size_t done, std::size_t fits) { bar.show("fitting", done, fits); }));
   }();

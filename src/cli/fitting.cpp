@@ -1,9 +1,9 @@
 #include "cli/fitting.hpp"
 
-#include "present/report.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "report/report.hpp"
+#include "select/prepared_table.hpp"
 #include "store/shape_file.hpp"
 
 namespace wavetune::cli {
@@ -73,7 +73,7 @@ void read_fit_options(const Arguments& arguments, const Family& family, FitOptio
 
 void save_and_describe(const Selector& selector, const std::filesystem::path& path) {
   selector.save(path);
-  const detail::Table& table = detail::Engine::of(selector).table();
+  const detail::Table& table = detail::table_of(selector);
   fmt::print("wrote {}: {} on {}, {} model, {} configs\n", path.string(),
              detail::family_name(table.family.kind), table.device.name, detail::model_name(table),
              table.configs.size());

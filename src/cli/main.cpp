@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/command.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
 
 namespace wavetune::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.hpp"
-#include "model/model_shapes.hpp"
+#include "hf_config/model_shapes.hpp"
 
 namespace wavetune::cli {
 

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <system_error>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
-#include "select/core/shapes.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "family/core/shapes.hpp"
 
 namespace wavetune::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "present/report.hpp"
+#include "report/report.hpp"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/command.hpp"
-#include "select/shapes.hpp"
+#include "family/shapes.hpp"
 #include "store/shape_file.hpp"
 #include "wavetune/selector.hpp"
 

@@ -1,8 +1,8 @@
-#include "select/shapes.hpp"
+#include "family/shapes.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/model_options.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
 #include "store/csv.hpp"
 
 namespace wavetune::cli {

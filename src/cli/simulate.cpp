@@ -1,10 +1,10 @@
 #include <cmath>
 
+#include "base/device.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cli/command.hpp"
-#include "select/device.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
-#include "sim/staircase.hpp"
+#include "measure/simulator/staircase.hpp"
 
 namespace wavetune::cli {
 namespace {

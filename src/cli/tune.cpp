@@ -1,18 +1,18 @@
+#include "base/fail.hpp"
+#include "base/fingerprint.hpp"
+#include "base/text.hpp"
 #include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/isolation.hpp"
+#include "family/shapes.hpp"
+#include "measure/simulator/sim_measurer.hpp"
 #include "ops/attention/launch.hpp"
 #include "ops/attention/tunable.hpp"
 #include "ops/built_in.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
-#include "select/text.hpp"
-#include "sim/sim_measurer.hpp"
+#include "select/prepared_table.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
-#include "store/fingerprint.hpp"
 #include "store/table_file.hpp"
 #include "tune/tuner.hpp"
 
@@ -204,7 +204,7 @@ void run(const Arguments& arguments) {
                    result.reused_shapes > 0
                        ? fmt::format(", on top of {} from earlier runs", result.reused_shapes)
                        : ""));
-  detail::write_cached(shared, to_json(detail::Engine::of(result.selector).table()));
+  detail::write_cached(shared, to_json(detail::table_of(result.selector)));
   save_and_describe(result.selector, output);
 }
 

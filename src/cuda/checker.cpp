@@ -4,11 +4,11 @@
 #include <cmath>
 #include <limits>
 
+#include "base/fail.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/sources.hpp"
 #include "cuda/test_data.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
+#include "family/shapes.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -4,13 +4,13 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda/process_pool.hpp"
+#include "base/fail.hpp"
+#include "base/fingerprint.hpp"
+#include "base/text.hpp"
 #include "cuda/shared_library.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "measure/process_pool.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
-#include "store/fingerprint.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -4,11 +4,11 @@
 #include <limits>
 #include <map>
 
+#include "base/fail.hpp"
+#include "base/fingerprint.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
-#include "store/fingerprint.hpp"
+#include "family/shapes.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "cuda/checker.hpp"
 #include "cuda/test_data.hpp"
 #include "cuda/timer.hpp"
-#include "cuda/watched.hpp"
+#include "measure/watched.hpp"
 
 namespace wavetune::detail {
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/timer.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "select/fail.hpp"
+#include "base/fail.hpp"
 #include "tune/measurer.hpp"
 
 namespace wavetune::detail {

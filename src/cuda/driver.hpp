@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/device.hpp"
 #include "cuda/shared_library.hpp"
-#include "select/device.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

@@ -2,8 +2,8 @@
 
 #include <Eigen/Core>
 
+#include "base/fail.hpp"
 #include "cuda/driver.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::detail {
 namespace {

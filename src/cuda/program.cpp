@@ -1,9 +1,9 @@
 #include "wavetune/program.hpp"
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/driver.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
 
 namespace wavetune {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "select/fail.hpp"
+#include "base/fail.hpp"
 
 namespace wavetune::detail {
 namespace {

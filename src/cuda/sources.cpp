@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "select/fail.hpp"
+#include "base/fail.hpp"
 
 namespace wavetune::detail {
 

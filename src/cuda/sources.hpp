@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "select/embedded.hpp"
+#include "base/embedded.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

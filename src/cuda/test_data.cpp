@@ -1,7 +1,7 @@
 #include "cuda/test_data.hpp"
 
+#include "base/numbers.hpp"
 #include "cuda/sources.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "base/numbers.hpp"
 #include "cuda/memory.hpp"
-#include "select/numbers.hpp"
 #include "wavetune/cuda_kernel.hpp"
 
 namespace wavetune::detail {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/numbers.hpp"
 #include "cuda/memory.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::detail {
 

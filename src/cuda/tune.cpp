@@ -3,8 +3,8 @@
 #include "cuda/cuda_measurer.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/isolation.hpp"
-#include "cuda/supervisor.hpp"
-#include "cuda/worker.hpp"
+#include "measure/supervisor.hpp"
+#include "measure/worker.hpp"
 #include "tune/tuner.hpp"
 
 namespace wavetune {

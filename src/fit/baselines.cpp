@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "family/shapes.hpp"
 #include "fit/fit.hpp"
-#include "select/shapes.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <map>
 
+#include "family/tiling.hpp"
 #include "fit/least_squares.hpp"
-#include "select/tiling.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "family/shapes.hpp"
 #include "fit/portfolio.hpp"
 #include "fit/scoring.hpp"
 #include "fit/wave_fit.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
-#include "select/shapes.hpp"
-#include "select/text.hpp"
 
 namespace wavetune::detail {
 namespace {

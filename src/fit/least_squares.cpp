@@ -4,7 +4,7 @@
 
 #include <Eigen/Cholesky>
 
-#include "select/text.hpp"
+#include "base/text.hpp"
 
 namespace wavetune::detail {
 namespace {

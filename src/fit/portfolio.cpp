@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "fit/sampler.hpp"
+#include "family/sampler.hpp"
 #include "select/predictor.hpp"
 #include "wavetune/error.hpp"
 

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <limits>
 
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -53,7 +53,7 @@ Picker selector_picker(const Selector& selector, const Recording& scored) {
 }
 
 Picker table_picker(Table table, const Recording& scored) {
-  return selector_picker(Engine::selector(std::move(table)), scored);
+  return selector_picker(make_selector(std::move(table)), scored);
 }
 
 std::vector<Outcome> judge(const Picker& picker, const Recording& scored) {

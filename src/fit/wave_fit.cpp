@@ -4,9 +4,9 @@
 #include <limits>
 #include <optional>
 
+#include "base/numbers.hpp"
 #include "fit/curve_fit.hpp"
 #include "fit/parallel.hpp"
-#include "select/numbers.hpp"
 #include "select/predictor.hpp"
 
 namespace wavetune::detail {

@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "tune/measurer.hpp"
 
 namespace wavetune::detail {

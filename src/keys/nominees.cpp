@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "select/engine.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -26,10 +26,10 @@ std::vector<std::size_t> fastest_first(const Trial* trial) {
 
 std::vector<std::size_t> nominees(const Selector& table, const Recording& anchors,
                                   const Shape& shape) {
-  const Engine& engine = Engine::of(table);
-  const auto positions = match_configs(engine.table().configs, anchors.configs);
+  const PreparedTable& prepared = PreparedTable::of(table);
+  const auto positions = match_configs(prepared.table().configs, anchors.configs);
   std::vector<std::size_t> predicted;
-  for (const core::Choice& choice : engine.candidates(shape)) {
+  for (const core::Choice& choice : prepared.candidates(shape)) {
     predicted.push_back(positions[choice.config].value());
   }
 

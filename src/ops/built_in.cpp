@@ -1,5 +1,7 @@
 #include "ops/built_in.hpp"
 
+#include "base/embedded.hpp"
+#include "base/fail.hpp"
 #include "cuda/cuda_measurer.hpp"
 #include "ops/attention/default_rule.hpp"
 #include "ops/attention/tunable.hpp"
@@ -9,9 +11,7 @@
 #include "ops/grouped_gemm/default_rule.hpp"
 #include "ops/grouped_gemm/tunable.hpp"
 #include "ops/operands.hpp"
-#include "select/embedded.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "select/prepared_table.hpp"
 #include "store/table_file.hpp"
 
 namespace wavetune::detail {
@@ -126,7 +126,7 @@ std::optional<Selector> BuiltIn::shipped_table(const Device& device) const {
         embedded_text(shipped_tables(), fmt::format("{}-{}.json", name(), gpu));
     if (text.empty()) continue;
     Selector table = Selector::from_json(text);
-    if (Engine::of(table).table().device.sms == device.sms) return table;
+    if (table_of(table).device.sms == device.sms) return table;
   }
   return std::nullopt;
 }
@@ -144,7 +144,7 @@ Selector BuiltIn::adopt(Selector table, const std::filesystem::path& path,
 }
 
 std::string staleness(const Selector& table, const Device& device) {
-  const Table& data = Engine::of(table).table();
+  const Table& data = table_of(table);
   if (chip_name(data.device) != chip_name(device)) return "another GPU, " + chip_name(data.device);
   const std::string& made_for = data.provenance.kernel_fingerprint;
   const bool same = made_for.empty() || BuiltIn::of(table, device).type_with(made_for, device);

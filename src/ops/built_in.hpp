@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "wavetune/cuda_kernel.hpp"
 #include "wavetune/selector.hpp"
 

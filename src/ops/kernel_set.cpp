@@ -1,7 +1,7 @@
 #include "ops/kernel_set.hpp"
 
+#include "base/fail.hpp"
 #include "cuda/compiler.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::detail {
 

@@ -1,7 +1,7 @@
 #include "ops/operands.hpp"
 
+#include "base/fail.hpp"
 #include "cuda/memory.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::detail {
 

@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
+#include "base/device.hpp"
+#include "base/fail.hpp"
 #include "cuda/memory.hpp"
-#include "select/device.hpp"
-#include "select/fail.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

@@ -1,10 +1,10 @@
 #include "ops/swiglu.hpp"
 
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/sources.hpp"
 #include "ops/operands.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

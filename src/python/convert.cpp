@@ -1,7 +1,7 @@
 #include "python/convert.hpp"
 
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
+#include "base/fail.hpp"
+#include "family/shapes.hpp"
 
 namespace wavetune::python {
 namespace {

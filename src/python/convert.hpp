@@ -8,7 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "wavetune/tune.hpp"
 
 namespace wavetune::python {

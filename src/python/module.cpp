@@ -1,9 +1,9 @@
 // wavetune._core. Its contracts are in python/wavetune/_core.pyi.
 
-#include "fit/sampler.hpp"
+#include "family/sampler.hpp"
+#include "measure/simulator/gpu.hpp"
 #include "python/convert.hpp"
 #include "select/table.hpp"
-#include "sim/gpu.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"

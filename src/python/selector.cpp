@@ -1,17 +1,18 @@
 #include <array>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "fit/scoring.hpp"
 #include "python/convert.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
 #include "store/table_file.hpp"
 
 namespace wavetune::python {
 namespace {
 
-using detail::Engine;
+using detail::PreparedTable;
+using detail::table_of;
 
 /// A Selector, with the objects that `select` returns made ahead.
 class BoundSelector {
@@ -25,7 +26,7 @@ class BoundSelector {
   }
 
   [[nodiscard]] const Selector& selector() const { return selector_; }
-  [[nodiscard]] const detail::Table& table() const { return Engine::of(selector_).table(); }
+  [[nodiscard]] const detail::Table& table() const { return table_of(selector_); }
   [[nodiscard]] const nb::tuple& configs() const { return configs_; }
 
   [[nodiscard]] Pick pick(const nb::tuple& values, const nb::dict& named) const {
@@ -121,7 +122,7 @@ void bind_selector(nb::module_& module) {
       .def("_ranking",
            [](Self self, const Shape& shape) {
              std::vector<int> configs;
-             for (const auto& choice : Engine::of(self.selector()).candidates(shape)) {
+             for (const auto& choice : PreparedTable::of(self.selector()).candidates(shape)) {
                configs.push_back(choice.config);
              }
              return configs;
@@ -134,7 +135,7 @@ void bind_selector(nb::module_& module) {
       });
 
   module.def("read_table", [](const std::filesystem::path& path) {
-    return to_json(Engine::of(Selector::load(path)).table());
+    return to_json(table_of(Selector::load(path)));
   });
   module.def("evaluate", [](Self self, const std::vector<std::filesystem::path>& paths) {
     return to_python(evaluate(self.selector(), paths));

@@ -3,9 +3,9 @@
 #include <nanobind/stl/function.h>
 
 #include "fit/fit.hpp"
+#include "measure/simulator/sim_measurer.hpp"
 #include "python/convert.hpp"
-#include "select/engine.hpp"
-#include "sim/sim_measurer.hpp"
+#include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
 #include "store/table_file.hpp"
 #include "tune/fault_log.hpp"
@@ -90,8 +90,8 @@ nb::tuple run(detail::Measurer& measurer, nb::handle settings) {
   for (const DroppedConfig& entry : result.dropped) {
     dropped.append(nb::make_tuple(to_python(entry.config), entry.reason));
   }
-  return nb::make_tuple(to_json(detail::Engine::of(result.selector).table()), dropped,
-                        result.warnings, result.new_shapes, result.reused_shapes, result.elapsed_s);
+  return nb::make_tuple(to_json(detail::table_of(result.selector)), dropped, result.warnings,
+                        result.new_shapes, result.reused_shapes, result.elapsed_s);
 }
 
 /// A table of `like`'s family, device and provenance.

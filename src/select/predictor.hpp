@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "family/tiling.hpp"
 #include "select/core/wave_band.hpp"
-#include "select/tiling.hpp"
 
 namespace wavetune::detail {
 

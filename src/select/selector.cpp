@@ -1,72 +1,76 @@
 #include "wavetune/selector.hpp"
 
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "base/fail.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune {
 namespace {
 
-using detail::Engine;
+using detail::PreparedTable;
 using Kind = Family::Kind;
 namespace core = detail::core;
 
 /// The slow way, which says what is wrong.
-[[gnu::cold, gnu::noinline]] Pick refuse(const Engine& engine, Kind kind, const Shape& shape) {
-  const Kind own = engine.table().family.kind;
+[[gnu::cold, gnu::noinline]] Pick refuse(const PreparedTable& prepared, Kind kind,
+                                         const Shape& shape) {
+  const Kind own = prepared.table().family.kind;
   if (own != kind) {
     detail::reject("this table is for {} shapes, not {}", detail::family_name(own),
                    detail::family_name(kind));
   }
-  return engine.pick(shape);
+  return prepared.pick(shape);
 }
 
 template <typename ShapeType>
-bool serves(const Engine& engine, Kind kind, const ShapeType& shape) {
-  return engine.table().family.kind == kind && shape.valid();
+bool serves(const PreparedTable& prepared, Kind kind, const ShapeType& shape) {
+  return prepared.table().family.kind == kind && shape.valid();
 }
 
 }  // namespace
 
-Selector::Selector(std::shared_ptr<const Engine> engine) : engine_(std::move(engine)) {}
+Selector::Selector(std::shared_ptr<const PreparedTable> prepared)
+    : prepared_(std::move(prepared)) {}
 
 Pick Selector::select(const GemmShape& shape) const {
   const core::Gemm plain{shape.m, shape.n, shape.k};
-  if (serves(*engine_, Kind::gemm, plain)) return engine_->pick_valid(plain);
-  return refuse(*engine_, Kind::gemm, {shape.m, shape.n, shape.k});
+  if (serves(*prepared_, Kind::gemm, plain)) return prepared_->pick_valid(plain);
+  return refuse(*prepared_, Kind::gemm, {shape.m, shape.n, shape.k});
 }
 
 Pick Selector::select(const GroupedGemmShape& shape) const {
   const auto plain = core::Grouped::of_rows(shape.rows.data(), shape.rows.size(), shape.n, shape.k);
-  if (serves(*engine_, Kind::grouped_gemm, plain)) return engine_->pick_valid(plain);
+  if (serves(*prepared_, Kind::grouped_gemm, plain)) return prepared_->pick_valid(plain);
   Shape flat(shape.rows.begin(), shape.rows.end());
   flat.insert(flat.end(), {shape.n, shape.k});
-  return refuse(*engine_, Kind::grouped_gemm, flat);
+  return refuse(*prepared_, Kind::grouped_gemm, flat);
 }
 
 Pick Selector::select(const GroupedGemmTotal& shape) const {
   std::array<std::int32_t, core::Grouped::kStandIns> stand_ins;
   const auto plain =
       core::Grouped::of_total(shape.rows, shape.experts, shape.n, shape.k, stand_ins.data());
-  if (serves(*engine_, Kind::grouped_gemm, plain)) return engine_->pick_valid(plain);
+  if (serves(*prepared_, Kind::grouped_gemm, plain)) return prepared_->pick_valid(plain);
   detail::validate_expert_count(shape.experts);
-  return refuse(*engine_, Kind::grouped_gemm, {shape.rows, shape.n, shape.k});
+  return refuse(*prepared_, Kind::grouped_gemm, {shape.rows, shape.n, shape.k});
 }
 
 Pick Selector::select(const AttentionShape& shape) const {
   const core::Attention plain{shape.batch,  shape.heads,    shape.kv_heads,      shape.q_len,
                               shape.kv_len, shape.head_dim, shape.causal ? 1 : 0};
-  if (serves(*engine_, Kind::attention, plain)) return engine_->pick_valid(plain);
-  return refuse(*engine_, Kind::attention,
+  if (serves(*prepared_, Kind::attention, plain)) return prepared_->pick_valid(plain);
+  return refuse(*prepared_, Kind::attention,
                 {plain.batch, plain.heads, plain.kv_heads, plain.q_len, plain.kv_len,
                  plain.head_dim, plain.causal});
 }
 
-Pick Selector::select(std::span<const std::int64_t> shape) const { return engine_->pick(shape); }
+Pick Selector::select(std::span<const std::int64_t> shape) const { return prepared_->pick(shape); }
 
-std::span<const Config> Selector::configs() const noexcept { return engine_->table().configs; }
+std::span<const Config> Selector::configs() const noexcept { return prepared_->table().configs; }
 
-const Family& Selector::family() const noexcept { return engine_->table().family; }
+const Family& Selector::family() const noexcept { return prepared_->table().family; }
 
-std::optional<Score> Selector::held_out_score() const noexcept { return engine_->table().held_out; }
+std::optional<Score> Selector::held_out_score() const noexcept {
+  return prepared_->table().held_out;
+}
 
 }  // namespace wavetune

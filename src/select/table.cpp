@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
-#include "select/text.hpp"
-#include "select/tiling.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "family/shapes.hpp"
+#include "family/tiling.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/device.hpp"
 #include "select/core/bilinear.hpp"
 #include "select/core/wave_band.hpp"
-#include "select/device.hpp"
 #include "select/provenance.hpp"
 #include "wavetune/config.hpp"
 #include "wavetune/family.hpp"

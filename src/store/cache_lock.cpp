@@ -7,8 +7,8 @@
 #include <chrono>
 #include <thread>
 
+#include "base/fingerprint.hpp"
 #include "store/files.hpp"
-#include "store/fingerprint.hpp"
 
 namespace wavetune::detail {
 

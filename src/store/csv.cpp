@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
 #include "store/encoding.hpp"
 
 namespace wavetune::detail {

@@ -13,7 +13,7 @@
 #include <memory>
 #include <system_error>
 
-#include "select/fail.hpp"
+#include "base/fail.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "store/json.hpp"
 
-#include "select/fail.hpp"
+#include "base/fail.hpp"
 #include "store/encoding.hpp"
 
 namespace wavetune::detail {

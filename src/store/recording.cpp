@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "select/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "wavetune/config.hpp"
 #include "wavetune/family.hpp"
 

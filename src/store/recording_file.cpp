@@ -5,11 +5,11 @@
 #include <limits>
 #include <unordered_map>
 
-#include "select/expression.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "family/expression.hpp"
+#include "family/shapes.hpp"
 #include "select/table.hpp"
-#include "select/text.hpp"
 #include "store/files.hpp"
 #include "store/shape_file.hpp"
 

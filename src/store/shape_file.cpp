@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "family/shapes.hpp"
 #include "store/files.hpp"
 
 namespace wavetune::detail {

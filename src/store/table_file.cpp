@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/shapes.hpp"
-#include "select/text.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "family/shapes.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/json.hpp"
 
@@ -259,7 +259,7 @@ std::filesystem::path installed_table(std::string_view kernel, const Device& dev
 
 Selector Selector::from_json(std::string_view text) {
   try {
-    return detail::Engine::selector(detail::parse_table(std::string(text)));
+    return detail::make_selector(detail::parse_table(std::string(text)));
   } catch (const InputError& error) {
     detail::reject("not a usable table: {}", error.what());
   }
@@ -275,7 +275,7 @@ Selector Selector::load(const std::filesystem::path& path) {
 }
 
 void Selector::save(const std::filesystem::path& path) const {
-  detail::write_file(path, detail::to_json(engine_->table()));
+  detail::write_file(path, detail::to_json(prepared_->table()));
 }
 
 }  // namespace wavetune

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "fit/sampler.hpp"
+#include "base/fail.hpp"
+#include "family/sampler.hpp"
+#include "family/tiling.hpp"
 #include "select/core/bilinear.hpp"
-#include "select/fail.hpp"
-#include "select/tiling.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "family/sampler.hpp"
 #include "fit/fit.hpp"
-#include "fit/sampler.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
-#include "select/text.hpp"
+#include "select/prepared_table.hpp"
 #include "tune/search.hpp"
 
 namespace wavetune::detail {
@@ -81,7 +81,7 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
     return checkup;
   }
 
-  const Engine engine(table);
+  const PreparedTable prepared(table);
   // No tuning run draws from this seed.
   ShapeSampler sampler(table.family, ~options.seed);
   std::vector<Outcome> duels;
@@ -90,7 +90,7 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
     if (report("measuring") == 0 && duels.size() >= kFewestShapes) break;
     const Shape shape = sampler.anywhere();
     if (!measurer.fits(shape)) continue;
-    const Pick pick = engine.pick(shape);
+    const Pick pick = prepared.pick(shape);
     const std::size_t picked = here[pick.config].value();
     duels.push_back(duel(measurer, shape, picked, ready, search(measurer, shape, ready)));
     if (duels.back().scored())

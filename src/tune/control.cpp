@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "select/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

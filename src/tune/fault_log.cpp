@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "select/text.hpp"
+#include "base/fingerprint.hpp"
+#include "base/text.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
-#include "store/fingerprint.hpp"
 #include "tune/journal.hpp"
 
 namespace wavetune::detail {

@@ -1,8 +1,8 @@
 #include "tune/journal.hpp"
 
-#include "select/shapes.hpp"
+#include "base/fingerprint.hpp"
+#include "family/shapes.hpp"
 #include "store/files.hpp"
-#include "store/fingerprint.hpp"
 #include "store/recording_file.hpp"
 #include "wavetune/error.hpp"
 

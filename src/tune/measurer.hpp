@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "select/provenance.hpp"
 #include "wavetune/config.hpp"
 #include "wavetune/error.hpp"

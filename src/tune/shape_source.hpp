@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "fit/sampler.hpp"
-#include "select/tiling.hpp"
+#include "family/sampler.hpp"
+#include "family/tiling.hpp"
 #include "tune/planner.hpp"
 #include "wavetune/workload.hpp"
 

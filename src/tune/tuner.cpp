@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "fit/fit.hpp"
 #include "fit/scoring.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "tune/anchor_planner.hpp"
@@ -64,7 +64,7 @@ class Run {
                                       cache_folder().string()));
     }
     if (!options_.recording.empty()) write_file(options_.recording, to_csv(recording));
-    return {Engine::selector(std::move(table)),
+    return {make_selector(std::move(table)),
             std::move(dropped_),
             std::move(warnings_),
             journal_.shape_count() - reused,
@@ -230,7 +230,7 @@ class Run {
         std::min(kScoreEnd * options_.budget_s,
                  measurer_.clock_s() + (kScoreEnd - kMeasureEnd) * options_.budget_s);
     if (measurer_.clock_s() >= end_s) return;
-    const Engine engine(table);
+    const PreparedTable prepared(table);
     const auto in_subject = match_configs(table.configs, subject_.configs);
     // Curves from the paper's near-square shapes are no guide to which configs are hopeless.
     const bool prune = options_.model == Model::wave;
@@ -242,7 +242,7 @@ class Run {
          draws < 2 * kMostScoredShapes && outcomes.size() < kMostScoredShapes; ++draws) {
       const std::optional<Shape> shape = source.next();
       if (!shape) break;
-      const std::size_t picked = in_subject[engine.pick(*shape).config].value();
+      const std::size_t picked = in_subject[prepared.pick(*shape).config].value();
       const std::vector<double> times_us = forecast.times_us(*shape);
       const double best_us = least_known(times_us);
       std::vector<std::size_t> runners;

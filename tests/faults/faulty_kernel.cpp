@@ -7,11 +7,11 @@
 
 #include <fstream>
 
+#include "base/numbers.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/isolation.hpp"
 #include "cuda/memory.hpp"
 #include "faults/flaw.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::test {
 namespace {

@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "fit/sampler.hpp"
-#include "model/model_shapes.hpp"
-#include "select/engine.hpp"
-#include "select/fail.hpp"
+#include "base/fail.hpp"
+#include "family/sampler.hpp"
+#include "hf_config/model_shapes.hpp"
+#include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
 #include "store/shape_file.hpp"
 #include "store/table_file.hpp"
@@ -51,13 +51,13 @@ void shape_file(const std::string& text) {
 }
 
 void table(const std::string& text) {
-  const Engine engine(parse_table(text));
-  const Engine copy(parse_table(to_json(engine.table())));
-  ShapeSampler sampler(engine.table().family, 1);
+  const PreparedTable prepared(parse_table(text));
+  const PreparedTable copy(parse_table(to_json(prepared.table())));
+  ShapeSampler sampler(prepared.table().family, 1);
   for (int i = 0; i < 4; ++i) {
     const Shape shape = sampler.anywhere();
-    const int config = engine.pick(shape).config;
-    if (config < 0 || config >= std::ssize(engine.table().configs) ||
+    const int config = prepared.pick(shape).config;
+    if (config < 0 || config >= std::ssize(prepared.table().configs) ||
         config != copy.pick(shape).config) {
       std::abort();
     }

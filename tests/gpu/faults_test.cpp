@@ -4,9 +4,9 @@
 
 #include <sstream>
 
+#include "base/text.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/isolation.hpp"
-#include "select/text.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {

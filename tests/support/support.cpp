@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
+#include "family/sampler.hpp"
 #include "fit/fit.hpp"
-#include "fit/sampler.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 

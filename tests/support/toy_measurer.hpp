@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "select/numbers.hpp"
+#include "base/numbers.hpp"
 #include "support/support.hpp"
 #include "tune/tuner.hpp"
 

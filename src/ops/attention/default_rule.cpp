@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "select/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

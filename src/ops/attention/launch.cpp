@@ -3,11 +3,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "cuda/tensor_map.hpp"
+#include "family/core/mapping.hpp"
 #include "ops/operands.hpp"
-#include "select/core/mapping.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

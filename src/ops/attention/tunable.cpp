@@ -1,9 +1,9 @@
 #include "ops/attention/tunable.hpp"
 
+#include "base/fail.hpp"
 #include "ops/attention/launch.hpp"
 #include "ops/kernel_set.hpp"
 #include "ops/reference.hpp"
-#include "select/fail.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "attention/layout.hpp"
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

@@ -1,9 +1,9 @@
 #include "ops/gemm/launch.hpp"
 
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "cuda/tensor_map.hpp"
 #include "ops/operands.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {

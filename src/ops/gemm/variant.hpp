@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/device.hpp"
 #include "gemm/layout.hpp"
-#include "select/device.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

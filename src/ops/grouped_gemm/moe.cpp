@@ -1,12 +1,12 @@
 #include "ops/grouped_gemm/moe.hpp"
 
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/sources.hpp"
 #include "moe/layout.hpp"
 #include "ops/grouped_gemm/launch.hpp"
 #include "ops/operands.hpp"
-#include "select/fail.hpp"
-#include "select/numbers.hpp"
 
 namespace wavetune {
 namespace detail {

@@ -1,7 +1,7 @@
 // The grouped GEMM as the tuner sees it.
 #pragma once
 
-#include "select/device.hpp"
+#include "base/device.hpp"
 #include "wavetune/cuda_kernel.hpp"
 
 namespace wavetune::detail {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/device.hpp"
 #include "grouped_gemm/layout.hpp"
-#include "select/device.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {

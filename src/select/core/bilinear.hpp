@@ -1,7 +1,7 @@
 // The paper's two-stage retrieval.
 #pragma once
 
-#include "select/core/mapping.hpp"
+#include "family/core/mapping.hpp"
 
 namespace wavetune::detail::core {
 

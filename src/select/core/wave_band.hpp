@@ -1,7 +1,7 @@
 // The wave model's configs laid out side by side, one to a vector lane.
 #pragma once
 
-#include "select/core/mapping.hpp"
+#include "family/core/mapping.hpp"
 #include "select/core/wave_terms.hpp"
 
 namespace wavetune::detail::core {

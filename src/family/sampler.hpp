@@ -1,0 +1,43 @@
+// Random shapes of a family.
+#pragma once
+
+#include <optional>
+
+#include "base/numbers.hpp"
+#include "family/shapes.hpp"
+
+namespace wavetune::detail {
+
+/// Every shape that it gives is valid.
+class ShapeSampler {
+ public:
+  /// See TuneOptions for `routing_skew`.
+  ShapeSampler(Family family, std::uint64_t seed, std::optional<double> routing_skew = {});
+
+  /// Log-uniform in each of the family's ranges.
+  Shape anywhere();
+
+  /// What may differ from the shape that a draw is near.
+  enum class Vary {
+    /// What changes from call to call in a served model: tokens, lengths and the batch.
+    load,
+    everything,
+  };
+
+  /// Within a factor of about two of `shape`, and inside the ranges or as far outside as it is.
+  Shape near(ShapeView shape, Vary vary);
+
+  Random& random() { return random_; }
+
+ private:
+  [[nodiscard]] bool is_load(const Dimension& dimension) const;
+  /// The shape at these coordinates, mended where they do not go together.
+  Shape shape_at(Shape coordinates);
+  Shape route(std::int64_t experts, std::int64_t rows);
+
+  Family family_;
+  Random random_;
+  std::optional<double> routing_skew_;
+};
+
+}  // namespace wavetune::detail

@@ -1,0 +1,35 @@
+// Lets the whole tuner run with no GPU.
+#pragma once
+
+#include <chrono>
+
+#include "measure/simulator/gpu.hpp"
+#include "tune/measurer.hpp"
+
+namespace wavetune::detail {
+
+/// Measures a plain tiled kernel of a built-in family on a simulated GPU.
+class SimMeasurer final : public Measurer {
+ public:
+  /// Throws InputError for a custom family or a device that is not known.
+  SimMeasurer(const Family& family, std::string_view device, std::int64_t memory_limit_bytes);
+
+  [[nodiscard]] const Subject& subject() const override { return subject_; }
+  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
+                                 const KeepGoing& keep_going) override;
+  [[nodiscard]] bool fits(const Shape& shape) const override;
+  std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
+                              int repeats) override;
+  /// The time that a real run would have taken, or the real time if the simulation is slower.
+  [[nodiscard]] double clock_s() const override;
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  SimulatedGpu gpu_;
+  Subject subject_;
+  std::int64_t memory_limit_bytes_;
+  double simulated_s_ = 0;
+  Random random_{1};
+};
+
+}  // namespace wavetune::detail

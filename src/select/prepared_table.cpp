@@ -1,0 +1,77 @@
+#include "select/prepared_table.hpp"
+
+#include <algorithm>
+
+#include "select/predictor.hpp"
+
+namespace wavetune::detail {
+
+PreparedTable::PreparedTable(Table table, const Deciders& deciders)
+    : table_(std::move(table)), deciders_(deciders) {
+  validate_table(table_);
+  tilings_ = tilings(table_.family, table_.configs);
+  for (const Dimension& dimension : table_.family.dimensions) {
+    ranges_.push_back({dimension.min, dimension.max});
+  }
+
+  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
+    bands_.resize(wave->bands.size());
+    for (std::size_t band = 0; band < bands_.size(); ++band) {
+      for (const int config : wave->bands[band]) {
+        bands_[band].add(config, tilings_[config].tile(), wave->curves[config]);
+      }
+    }
+    return;
+  }
+  const auto& paper = std::get<BilinearModel>(table_.model);
+  for (const BilinearModel::Macro& macro : paper.macros) {
+    macros_.push_back({tilings_[macro.micro.front()].tile(), macro.planes.size() - 1,
+                       macro.planes.data(), macro.micro.data(), macro.least_us});
+  }
+  bilinear_ = {macros_.data(), macros_.size(), paper.loop_anchors.data(), paper.loop_anchors.size(),
+               table_.device.sms};
+}
+
+Pick PreparedTable::pick(ShapeView shape) const {
+  validate_shape(table_.family, shape);
+  const Pick pick = with_core_shape(table_.family.kind, shape,
+                                    [&](const auto& plain) { return pick_valid(plain); });
+  if (pick.config < 0) reject_undefined(table_.family, shape);
+  return pick;
+}
+
+std::vector<core::Choice> PreparedTable::candidates(ShapeView shape) const {
+  const int picked = pick(shape).config;
+  std::vector<core::Choice> all;
+  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
+    for (const int config :
+         wave->bands[core::band_of(key_of(table_.family, shape), bands_.size())]) {
+      all.push_back({config, static_cast<float>(predict_us(config, shape))});
+    }
+  }
+  for (const core::Macro& macro : macros_) {
+    all.push_back(
+        core::predict(bilinear_, macro, extent_of(table_.family, tilings_[*macro.micro], shape)));
+  }
+  std::ranges::stable_sort(all, {}, [&](const core::Choice& choice) {
+    return std::pair(choice.config != picked, choice.predicted_us);
+  });
+  return all;
+}
+
+double PreparedTable::predict_us(int config, ShapeView shape) const {
+  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
+    return Predictor(table_.family, {tilings_[config]}, {&wave->curves[config], 1})
+        .predict_us(shape)
+        .front();
+  }
+  const auto owner = std::ranges::find_if(macros_, [&](const core::Macro& macro) {
+    return std::ranges::count(std::span(macro.micro, macro.waves * bilinear_.anchor_count),
+                              config) > 0;
+  });
+  if (owner == macros_.end()) return 0;
+  return core::predict(bilinear_, *owner, extent_of(table_.family, tilings_[config], shape))
+      .predicted_us;
+}
+
+}  // namespace wavetune::detail

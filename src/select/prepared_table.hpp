@@ -1,0 +1,80 @@
+// A table laid out for decisions: what a Selector holds.
+#pragma once
+
+#include <vector>
+
+#include "family/tiling.hpp"
+#include "select/deciders.hpp"
+#include "select/table.hpp"
+#include "wavetune/selector.hpp"
+
+namespace wavetune::detail {
+
+class PreparedTable {
+ public:
+  /// Throws InputError if the table is not valid.
+  explicit PreparedTable(Table table, const Deciders& deciders = usable_deciders().back());
+  PreparedTable(const PreparedTable&) = delete;
+  PreparedTable& operator=(const PreparedTable&) = delete;
+
+  friend Selector make_selector(Table table) { return selector(std::move(table)); }
+  static const PreparedTable& of(const Selector& selector) { return *selector.prepared_; }
+
+  [[nodiscard]] const Table& table() const { return table_; }
+  [[nodiscard]] const Tiling& tiling(int config) const { return tilings_[config]; }
+
+  /// Throws InputError for a shape that is not valid.
+  [[nodiscard]] Pick pick(ShapeView shape) const;
+
+  /// `shape` must be valid and of the table's family.
+  template <typename ShapeType>
+  [[nodiscard]] Pick pick_valid(const ShapeType& shape) const {
+    const core::Choice choice =
+        bands_.empty() ? core::decide(bilinear_, shape)
+                       : decide(bands_[core::band_of(shape.key(), bands_.size())], shape);
+    return {choice.config, shape.within(ranges_.data()), choice.predicted_us};
+  }
+
+  /// The configs that a decision on this shape weighs, the pick first, then by predicted time.
+  [[nodiscard]] std::vector<core::Choice> candidates(ShapeView shape) const;
+
+  /// The time that the model gives a config; under the paper's, that of its macro config.
+  [[nodiscard]] double predict_us(int config, ShapeView shape) const;
+
+ private:
+  static Selector selector(Table table) {
+    return Selector(std::make_shared<const PreparedTable>(std::move(table)));
+  }
+
+  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Gemm& shape) const {
+    return deciders_.gemm(band, shape);
+  }
+  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Grouped& shape) const {
+    return deciders_.grouped(band, shape);
+  }
+  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Attention& shape) const {
+    return deciders_.attention(band, shape);
+  }
+  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Custom& shape) const {
+    return deciders_.custom(band, shape);
+  }
+
+  Table table_;
+  Deciders deciders_;
+  std::vector<Tiling> tilings_;
+  std::vector<core::Range> ranges_;
+  /// For the wave model.
+  std::vector<core::Band> bands_;
+  /// For the paper's.
+  std::vector<core::Macro> macros_;
+  core::Bilinear bilinear_{};
+};
+
+/// Throws InputError if the table is not valid.
+Selector make_selector(Table table);
+
+inline const Table& table_of(const Selector& selector) {
+  return PreparedTable::of(selector).table();
+}
+
+}  // namespace wavetune::detail
