@@ -1,0 +1,1 @@
+"""The ops inside other programs: transformers, and the serving engines vLLM and SGLang."""
