@@ -37,8 +37,8 @@ Contest::Contest(std::vector<Selector> tables, std::span<const Shape> shapes, bo
   measurer_.emplace(kernel_, true, std::int64_t{8} << 30);
   for (const auto& outcome : measurer_->prepare(detail::indices(kernel_.configs.size()),
                                                 [](std::size_t) { return true; })) {
-    if (!outcome.failure.empty()) {
-      detail::fail("[{}] {}", to_string(kernel_.configs[outcome.config]), outcome.failure);
+    if (outcome.failure) {
+      detail::fail("[{}] {}", to_string(kernel_.configs[outcome.config]), outcome.failure.reason);
     }
   }
 }

@@ -85,8 +85,8 @@ TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {
 TEST_F(Nvrtc, OneBadProgramFailsAlone) {
   std::map<std::size_t, std::string> errors;
   compile_in_parallel(std::array{tiny("1"), tiny("oops"), tiny("3")}, "sm_90",
-                      [&](std::size_t i, const std::string& error) {
-                        errors[i] = error;
+                      [&](std::size_t i, const Failure& failure) {
+                        errors[i] = failure.reason;
                         return true;
                       });
   EXPECT_THAT(errors, testing::ElementsAre(testing::Pair(0, ""),
@@ -105,7 +105,9 @@ TEST(ProcessPool, ACrashOrAHangCostsOnlyItsOwnJob) {
         return std::string(job == 9 ? 3'000'000 : 1, 'x');
       },
       [&](std::size_t job, const JobResult& result) {
-        EXPECT_EQ(result.succeeded, job != 2 && job != 5 && job != 7);
+        using enum Failure::Kind;
+        const Failure::Kind lost = job == 2 ? compiler_crash : job == 5 ? compiler_hang : none;
+        EXPECT_EQ(compile_failure(result).kind, job == 7 ? compile_error : lost);
         return results.emplace(job, result.bytes).second;
       });
   ASSERT_EQ(results.size(), 20);

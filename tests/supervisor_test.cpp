@@ -28,12 +28,12 @@ class Wayward final : public Watched {
   [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
   [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
 
-  std::vector<Readiness> prepare(Configs configs, const KeepGoing& /*keep_going*/) override {
-    std::vector<Readiness> outcomes;
+  std::vector<ConfigStatus> prepare(Configs configs, const KeepGoing& /*keep_going*/) override {
+    std::vector<ConfigStatus> outcomes;
     for (const std::size_t config : configs) {
       on_checking(config);
       if (also_when_checked) before_({&config, 1});
-      on_checked(outcomes.emplace_back(Readiness{config, {0, 0, 132}, {}}));
+      on_checked(outcomes.emplace_back(ConfigStatus{config, {0, 0, 132}, {}}));
     }
     return outcomes;
   }
@@ -64,11 +64,11 @@ bool has(Configs configs, std::size_t config) { return std::ranges::count(config
 bool always(std::size_t /*usable*/) { return true; }
 
 /// The configs that are lost in measuring all of them on a few shapes.
-std::vector<std::size_t> casualties_of(Supervisor supervisor) {
+std::vector<std::size_t> failed_configs(Supervisor supervisor) {
   supervisor.prepare(indices(6), always);
   for (std::int64_t rows = 1; rows < 5; ++rows) supervisor.measure({rows, 64}, indices(6), 1);
   std::vector<std::size_t> configs;
-  for (const Readiness& casualty : supervisor.casualties()) configs.push_back(casualty.config);
+  for (const auto& [config, failure] : supervisor.failures()) configs.push_back(config);
   return configs;
 }
 
@@ -94,21 +94,21 @@ TEST(Supervisor, AConfigThatIsLostAsLateAsTheScoringLeavesTheTable) {
 }
 
 TEST(Supervisor, TheSuspectIsClearedIfAnotherConfigFaultsAlone) {
-  EXPECT_THAT(casualties_of(supervised([](Configs configs) {
+  EXPECT_THAT(failed_configs(supervised([](Configs configs) {
                 if (has(configs, 4)) throw Fault("illegal access", configs.back());
               })),
               ElementsAre(4));
 }
 
 TEST(Supervisor, AWorkerThatIsKilledOnceGetsNoConfigBlamed) {
-  EXPECT_THAT(casualties_of(supervised([](Configs) {
+  EXPECT_THAT(failed_configs(supervised([](Configs) {
                 if (std::filesystem::create_directory("killed")) std::raise(SIGKILL);
               })),
               IsEmpty());
 }
 
 TEST(Supervisor, AConfigThatKeepsFaultingOnlyInCompanyIsDropped) {
-  EXPECT_THAT(casualties_of(supervised([](Configs configs) {
+  EXPECT_THAT(failed_configs(supervised([](Configs configs) {
                 if (has(configs, 2) && configs.size() > 1) throw Fault("illegal access", 2);
               })),
               ElementsAre(2));
@@ -122,13 +122,14 @@ TEST(Supervisor, AConfigThatTripsOverAnothersDamageIsCheckedAgain) {
       },
       true);
   EXPECT_THAT(supervisor.prepare(indices(6), always),
-              AllOf(testing::SizeIs(6), testing::Each(testing::Field(&Readiness::failure, ""))));
+              AllOf(testing::SizeIs(6),
+                    testing::Each(testing::Field(&ConfigStatus::failure, testing::IsFalse()))));
 }
 
 TEST(Supervisor, WhatIsNoConfigsFaultEndsTheRunWithItsCause) {
-  EXPECT_THAT([] { casualties_of(supervised([](Configs) { _exit(3); })); },
+  EXPECT_THAT([] { failed_configs(supervised([](Configs) { _exit(3); })); },
               testing::ThrowsMessage<Error>(HasSubstr("making the data on tokens=1")));
-  EXPECT_THAT([] { casualties_of(supervised([](Configs) { throw InputError("no buffers"); })); },
+  EXPECT_THAT([] { failed_configs(supervised([](Configs) { throw InputError("no buffers"); })); },
               rejects("no buffers"));
   TuneOptions options;
   options.kernel_timeout_s = 0;
@@ -144,7 +145,7 @@ class Throttled final : public Measurer {
   [[nodiscard]] const Subject& subject() const override { return toy_.subject(); }
   [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
   [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
-  std::vector<Readiness> prepare(Configs configs, const KeepGoing& keep_going) override {
+  std::vector<ConfigStatus> prepare(Configs configs, const KeepGoing& keep_going) override {
     return toy_.prepare(configs, keep_going);
   }
 

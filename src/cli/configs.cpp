@@ -24,9 +24,9 @@ void compile_ahead(const Selector& selector) {
     ProgressBar bar;
     std::size_t done = 0;
     detail::compile_in_parallel(programs, device.architecture,
-                                [&](std::size_t index, const std::string& error) {
-                                  if (!error.empty())
-                                    detail::fail("{}: {}", programs[index].entry, error);
+                                [&](std::size_t index, const detail::Failure& failure) {
+                                  if (failure)
+                                    detail::fail("{}: {}", programs[index].entry, failure.reason);
                                   bar.show("compiling", ++done, programs.size());
                                   return true;
                                 });

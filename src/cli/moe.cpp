@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "base/fail.hpp"
@@ -30,13 +31,13 @@ for name in ("wavetune", "torch", "triton"):
         sys.exit(f"wavetune: {sys.executable} has no package {name}; install WaveTune with pip "
                  "where the engine is, or choose another Python with --python")
 from wavetune._engines import main
-sys.exit(main(sys.argv[1:]))
+sys.exit(main(sys.argv[1]))
 )";
 
-/// NAME=VALUE words, for Job in python/wavetune/_engines/job.py.
-using Words = std::vector<std::string>;
+using Json = nlohmann::json;
 
-void add_layer(Words& words, const Arguments& arguments) {
+/// One GPU's share of a layer of experts.
+Json layer_of(const Arguments& arguments) {
   std::vector<detail::Operation> calls = read_model(arguments, "config").operations;
   std::erase_if(calls, [](const auto& call) { return call.family != Family::Kind::grouped_gemm; });
   if (calls.empty()) reject("{} has no layers of experts", arguments.text("config"));
@@ -46,27 +47,48 @@ void add_layer(Words& words, const Arguments& arguments) {
     reject("a GPU can have at most {} experts, not {}; try --ep", detail::core::kMostExperts,
            up.experts);
   }
-  words.push_back(fmt::format("layer={},{},{},{},{},{}", up.experts, up.all_experts, up.top_k, up.k,
-                              up.n, down.k));
+  return {{"experts", up.experts}, {"all_experts", up.all_experts},
+          {"top_k", up.top_k},     {"hidden", up.k},
+          {"up_width", up.n},      {"width", down.k}};
 }
 
-void add_choice(Words& words, const Arguments& arguments, const std::string& name,
-                const std::vector<std::string>& choices) {
-  if (!arguments.has("--" + name)) return;
-  const std::string choice = detail::lower_case(arguments.text("--" + name));
-  if (std::ranges::count(choices, choice) == 0) {
-    reject("--{} takes one of {}, not {}", name, detail::join(choices, ", "), quote(choice));
+/// Empty if the option is not given.
+std::string choice_of(const Arguments& arguments, const std::string& name,
+                      const std::vector<std::string>& choices) {
+  std::string choice = detail::lower_case(arguments.text(name));
+  if (arguments.has(name) && std::ranges::count(choices, choice) == 0) {
+    reject("{} takes one of {}, not {}", name, detail::join(choices, ", "), quote(choice));
   }
-  words.push_back(fmt::format("{}={}", name, choice));
+  return choice;
 }
 
-void add_counts(Words& words, const Arguments& arguments, const std::string& name) {
-  for (const double value : arguments.numbers("--" + name)) {
+std::vector<std::int64_t> counts_of(const Arguments& arguments, const std::string& name) {
+  const std::vector<double> values = arguments.numbers(name);
+  for (const double value : values) {
     if (value < 1 || value > kMostTokens || value != std::floor(value)) {
-      reject("--{} takes integers from 1 to {}, not {}", name, kMostTokens, value);
+      reject("{} takes integers from 1 to {}, not {}", name, kMostTokens, value);
     }
-    words.push_back(fmt::format("{}={:.0f}", name, value));
   }
+  return {values.begin(), values.end()};
+}
+
+/// What `read_job` in the Python package reads.
+std::string job_of(const Arguments& arguments) try {
+  Json job;
+  job["engine"] = choice_of(arguments, "--engine", {"vllm", "sglang"});
+  job["dtype"] = choice_of(arguments, "--dtype", {"bf16", "fp16", "fp8"});
+  job["block_shape"] = counts_of(arguments, "--block-shape");
+  job["held_out"] = counts_of(arguments, "--hold-out");
+  job["max_tokens"] = arguments.integer("--max-tokens", 16384, 1, kMostTokens);
+  job["budget_s"] = read_budget_s(arguments, 120);
+  job["package"] = arguments.text("--package");
+  job["output"] = arguments.text("--output");
+  job["against"] = arguments.all("--against");
+  job["config"] = arguments.text("config");
+  job["layer"] = layer_of(arguments);
+  return job.dump(-1, ' ', true);
+} catch (const Json::type_error&) {
+  reject("the paths must be UTF-8");
 }
 
 /// That of the environment which holds this program, if it has one.
@@ -80,23 +102,8 @@ void run(const Arguments& arguments) {
   std::error_code absent;
   const fs::path here = fs::read_symlink("/proc/self/exe", absent).parent_path();
   const bool built = is_directory(here / "python/wavetune", absent);
-  Words words{python_of(arguments, here), "-c", kProgram, built ? (here / "python").string() : ""};
-
-  add_choice(words, arguments, "engine", {"vllm", "sglang"});
-  add_choice(words, arguments, "dtype", {"bf16", "fp16", "fp8"});
-  add_counts(words, arguments, "block-shape");
-  add_counts(words, arguments, "hold-out");
-  words.push_back(
-      fmt::format("max-tokens={}", arguments.integer("--max-tokens", 16384, 1, kMostTokens)));
-  words.push_back(fmt::format("budget={}", read_budget_s(arguments, 120)));
-  for (const std::string name : {"package", "output", "against"}) {
-    for (const std::string& path : arguments.all("--" + name)) {
-      words.push_back(fmt::format("{}={}", name, path));
-    }
-  }
-  words.push_back("config=" + arguments.text("config"));
-  add_layer(words, arguments);
-
+  std::vector<std::string> words{python_of(arguments, here), "-c", kProgram,
+                                 built ? (here / "python").string() : "", job_of(arguments)};
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);

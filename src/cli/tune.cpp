@@ -119,12 +119,13 @@ CudaKernel built_in_kernel(const Arguments& arguments, const detail::BuiltIn& ke
   return kernel.tunable(device, type == "bf16" ? DataType::bf16 : DataType::fp16);
 }
 
-void report_trouble(const TuneResult& result) {
+void report_trouble(const detail::TuneOutcome& result) {
   constexpr std::size_t kShown = 10;
   std::size_t misfits = 0;
   std::size_t broken = 0;
-  for (const DroppedConfig& dropped : result.dropped) {
-    if (dropped.reason.starts_with("does not fit")) {
+  for (std::size_t i = 0; i < result.dropped.size(); ++i) {
+    const DroppedConfig& dropped = result.dropped[i];
+    if (result.failure_kinds[i] == detail::Failure::Kind::does_not_fit) {
       ++misfits;
     } else if (++broken <= kShown) {
       warn(fmt::format("dropped [{}]: {}", to_string(dropped.config), dropped.reason));
@@ -193,10 +194,11 @@ void run(const Arguments& arguments) {
 
   note(fmt::format("tuning {} on {} ({} SMs) for up to {:g} s", detail::family_name(kind),
                    device.name, device.sms, options.budget_s));
-  const TuneResult result = [&] {
+  const detail::TuneOutcome result = [&] {
     ProgressBar bar;
     options.progress = [&](const Progress& progress) { bar.show(progress); };
-    return simulator ? detail::run_tuner(*simulator, options) : tune(kernel, options);
+    if (simulator) return detail::run_tuner(*simulator, options);
+    return detail::run_tuner(*detail::supervised_measurer(kernel, options, true), options);
   }();
   report_trouble(result);
   note(fmt::format("measured {} shapes in {:.1f} {}s{}", result.new_shapes, result.elapsed_s,

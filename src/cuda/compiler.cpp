@@ -174,7 +174,7 @@ std::string cached_cubin(const Program& program, const std::string& architecture
 }
 
 void compile_in_parallel(std::span<const Program> programs, const std::string& architecture,
-                         const std::function<bool(std::size_t, const std::string&)>& finished,
+                         const std::function<bool(std::size_t, const Failure&)>& finished,
                          double timeout_s) {
   std::vector<std::string> names;
   std::vector<std::size_t> missing;
@@ -197,10 +197,10 @@ void compile_in_parallel(std::span<const Program> programs, const std::string& a
         return CubinCache::save(name, cubin) ? std::string() : cubin;
       },
       [&](std::size_t job, const JobResult& result) {
-        if (result.succeeded && !result.bytes.empty()) {
+        if (result.ending == JobResult::Ending::returned && !result.bytes.empty()) {
           CubinCache::instance().keep(names[missing[job]], result.bytes);
         }
-        return finished(missing[job], result.succeeded ? "" : "does not compile: " + result.bytes);
+        return finished(missing[job], compile_failure(result));
       });
 }
 

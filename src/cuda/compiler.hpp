@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "tune/failure.hpp"
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {
@@ -28,11 +29,11 @@ std::string code_fingerprint(const Program& program);
 std::string cached_cubin(const Program& program, const std::string& architecture);
 
 /// Fills the cache on all cores, in child processes: NVRTC's front end takes a global lock, so
-/// threads stop scaling at about six. `finished(index, error)` runs on the calling thread as each
-/// program ends, with an empty error on success; once it returns false no more are started or
+/// threads stop scaling at about six. `finished(index, failure)` runs on the calling thread as each
+/// program ends; once it returns false no more are started or
 /// reported. A compile is stopped after `timeout_s`.
 void compile_in_parallel(std::span<const Program> programs, const std::string& architecture,
-                         const std::function<bool(std::size_t, const std::string&)>& finished,
+                         const std::function<bool(std::size_t, const Failure&)>& finished,
                          double timeout_s = 120);
 
 }  // namespace wavetune::detail

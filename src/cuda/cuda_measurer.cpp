@@ -121,16 +121,17 @@ void CudaMeasurer::require_healthy_context() const {
   throw Fault(error_text(result), last ? std::optional(last->config) : std::nullopt);
 }
 
-std::vector<Readiness> CudaMeasurer::prepare(std::span<const std::size_t> configs,
-                                             const KeepGoing& keep_going) {
-  std::vector<Readiness> outcomes;
+std::vector<ConfigStatus> CudaMeasurer::prepare(std::span<const std::size_t> configs,
+                                                const KeepGoing& keep_going) {
+  std::vector<ConfigStatus> outcomes;
   std::vector<Program> programs;
   std::vector<std::vector<std::size_t>> users;
   std::map<std::string, std::size_t> index_of_code;
   for (const std::size_t config : configs) {
     Program program = kernel_.program(kernel_.configs[config]);
     if (std::string reason = misfit(program, subject_.device); !reason.empty()) {
-      on_checked(outcomes.emplace_back(Readiness{config, {}, std::move(reason)}));
+      on_checked(outcomes.emplace_back(
+          ConfigStatus{config, {}, {Failure::Kind::does_not_fit, std::move(reason)}}));
       continue;
     }
     const auto [code, is_new] = index_of_code.emplace(code_fingerprint(program), programs.size());
@@ -143,32 +144,33 @@ std::vector<Readiness> CudaMeasurer::prepare(std::span<const std::size_t> config
 
   compile_in_parallel(
       programs, subject_.device.architecture,
-      [&](std::size_t program, const std::string& error) {
+      [&](std::size_t program, const Failure& failure) {
         for (const std::size_t config : users[program]) {
-          outcomes.push_back(error.empty() ? admit(config) : Readiness{config, {}, error});
+          outcomes.push_back(failure ? ConfigStatus{config, {}, failure} : admit(config));
           on_checked(outcomes.back());
         }
         return keep_going(
-            std::ranges::count_if(outcomes, &std::string::empty, &Readiness::failure));
+            std::ranges::count_if(outcomes, std::logical_not(), &ConfigStatus::failure));
       },
       compile_timeout_s_);
   return outcomes;
 }
 
-Readiness CudaMeasurer::admit(std::size_t config) {
+ConfigStatus CudaMeasurer::admit(std::size_t config) {
   // Made this late, the reference runs while the other programs compile.
   if (!checker_) checker_.emplace(kernel_);
   on_checking(config);
-  Readiness outcome{config, {}, {}};
+  ConfigStatus outcome{config, {}, {}};
   try {
     const CompiledKernel compiled(kernel_.program(kernel_.configs[config]));
     outcome.resources = {compiled.registers(), compiled.shared_bytes(), compiled.wave_blocks()};
-    outcome.failure = first_mistake(compiled, config);
-    if (outcome.failure.empty()) compiled_[config] = compiled;
+    const std::string mistake = first_mistake(compiled, config);
+    if (mistake.empty()) compiled_[config] = compiled;
+    if (!mistake.empty()) outcome.failure = {Failure::Kind::wrong_result, mistake};
   } catch (const Fault&) {
     throw;
   } catch (const Error& error) {
-    outcome.failure = error.what();
+    outcome.failure = {Failure::Kind::launch_error, error.what()};
   }
   return outcome;
 }

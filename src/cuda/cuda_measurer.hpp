@@ -22,8 +22,8 @@ class CudaMeasurer final : public Watched {
                double compile_timeout_s = 120);
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
-  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                 const KeepGoing& keep_going) override;
+  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                    const KeepGoing& keep_going) override;
   [[nodiscard]] bool fits(const Shape& shape) const override;
   /// Throws OutOfMemory if the data finds no room, even with that of earlier shapes freed.
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
@@ -42,7 +42,7 @@ class CudaMeasurer final : public Watched {
   /// Shows in `step` which config the GPU is on, for as long as it lives.
   class Showing;
 
-  Readiness admit(std::size_t config);
+  ConfigStatus admit(std::size_t config);
   std::string first_mistake(const CompiledKernel& compiled, std::size_t config);
   void bind(const Shape& shape);
   void require_healthy_context() const;

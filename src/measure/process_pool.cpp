@@ -17,6 +17,7 @@ namespace wavetune::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Ending = JobResult::Ending;
 using Job = std::function<std::string(std::size_t)>;
 
 /// Jobs handed to a child ahead of time keep it busy while the caller handles results.
@@ -25,9 +26,9 @@ constexpr std::size_t kQueuedJobs = 3;
 void serve(const Channel& channel, const Job& job) {
   while (std::optional<Message> request = channel.receive()) {
     try {
-      channel.send(Message::of(true, job(request->take<std::size_t>())));
+      channel.send(Message::of(Ending::returned, job(request->take<std::size_t>())));
     } catch (const std::exception& error) {
-      channel.send(Message::of(false, std::string(error.what())));
+      channel.send(Message::of(Ending::threw, std::string(error.what())));
     }
   }
 }
@@ -55,6 +56,7 @@ class Child {
       result = receive();
     } else if (Clock::now() - started_ > limit) {
       process_.stop();
+      result.ending = Ending::timed_out;
       result.bytes = fmt::format("stopped after {:g} s", static_cast<double>(limit.count()) / 1000);
     } else {
       return std::nullopt;
@@ -68,8 +70,8 @@ class Child {
  private:
   JobResult receive() {
     std::optional<Message> reply = process_.channel().receive();
-    if (!reply) return {false, process_.stop()};
-    return {reply->take<bool>(), reply->take<std::string>()};
+    if (!reply) return {Ending::crashed, process_.stop()};
+    return {reply->take<Ending>(), reply->take<std::string>()};
   }
 
   ChildProcess process_;
@@ -103,6 +105,14 @@ void wait_for_any(const std::list<Child>& children) {
 }
 
 }  // namespace
+
+Failure compile_failure(const JobResult& result) {
+  using enum Failure::Kind;
+  if (result.ending == Ending::returned) return {};
+  const Failure::Kind lost = result.ending == Ending::crashed ? compiler_crash : compiler_hang;
+  return {result.ending == Ending::threw ? compile_error : lost,
+          "does not compile: " + result.bytes};
+}
 
 void run_in_processes(std::size_t count, std::chrono::milliseconds limit, const Job& job,
                       const std::function<bool(std::size_t, const JobResult&)>& finished) {

@@ -5,13 +5,20 @@
 #include <functional>
 #include <string>
 
+#include "tune/failure.hpp"
+
 namespace wavetune::detail {
 
 struct JobResult {
-  bool succeeded = false;
+  enum class Ending { returned, threw, crashed, timed_out };
+
+  Ending ending = Ending::returned;
   /// What the job returned, or why it did not: its exception's message, a signal or a timeout.
   std::string bytes;
 };
+
+/// What it means for a config that its compile ended so.
+Failure compile_failure(const JobResult& result);
 
 /// Runs job(0) to job(count - 1), started in that order. A job sees a copy of this process's memory
 /// and must not call the CUDA driver. One that crashes or outlasts `limit` fails alone.

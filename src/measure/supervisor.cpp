@@ -13,8 +13,9 @@ constexpr int kMostStrikes = 3;
 constexpr int kMostFaultsOnAShape = 2;
 constexpr int kMostFaultsInARow = 10;
 
-std::string failure_of(const Fault& fault, const std::string& where) {
-  return fmt::format("{} {}: {}", fault.hang ? "hangs" : "faults", where, fault.what());
+Failure failure_of(const Fault& fault, const std::string& where) {
+  return {fault.hang ? Failure::Kind::hang : Failure::Kind::fault,
+          fmt::format("{} {}: {}", fault.hang ? "hangs" : "faults", where, fault.what())};
 }
 
 }  // namespace
@@ -48,38 +49,38 @@ void Supervisor::off_the_clock(double since_s, const std::function<void()>& work
   lost_s_ += clock_s() - since_s;
 }
 
-void Supervisor::bury(std::size_t config, const std::string& failure) {
+void Supervisor::bury(std::size_t config, const Failure& failure) {
   const std::scoped_lock lock(dead_mutex_);
   dead_.emplace(config, failure);
 }
 
-std::string Supervisor::convict(std::size_t config, const Fault& fault, const std::string& where) {
+Failure Supervisor::convict(std::size_t config, const Fault& fault, const std::string& where) {
   // First, so that a GPU that is gone gets no config blamed.
   if (terms_.in_worker) restart();
-  std::string failure = failure_of(fault, where);
-  const bool kept = log_ && log_->add(config, failure);
+  Failure failure = failure_of(fault, where);
+  const bool kept = log_ && log_->add(config, failure.reason);
   if (terms_.in_worker) return failure;
   fail("the config [{}] {}. This process started CUDA before tuning, so it cannot recover; {}",
-       to_string(subject_.configs[config]), failure,
+       to_string(subject_.configs[config]), failure.reason,
        kept ? "run it again to go on without that config" : "leave that config out");
 }
 
 void Supervisor::report_hang(const Fault& fault) {
   const std::size_t config = fault.suspect.value();
-  const std::string failure = failure_of(fault, "on the GPU");
-  const bool kept = log_ && log_->add(config, failure);
+  const Failure failure = failure_of(fault, "on the GPU");
+  const bool kept = log_ && log_->add(config, failure.reason);
   bury(config, failure);
   const std::string text = fmt::format(
       "wavetune: the config [{}] {}. This process started CUDA before tuning, so it cannot stop a "
       "kernel; end it, and {}\n",
-      to_string(subject_.configs[config]), failure,
+      to_string(subject_.configs[config]), failure.reason,
       kept ? "run it again to go on without that config" : "leave that config out");
   std::fputs(text.c_str(), stderr);
 }
 
-std::vector<Readiness> Supervisor::prepare(std::span<const std::size_t> configs,
-                                           const KeepGoing& keep_going) {
-  std::vector<Readiness> outcomes;
+std::vector<ConfigStatus> Supervisor::prepare(std::span<const std::size_t> configs,
+                                              const KeepGoing& keep_going) {
+  std::vector<ConfigStatus> outcomes;
   std::vector<std::size_t> left(configs.begin(), configs.end());
   for (bool going = true; going && !left.empty();) {
     std::optional<std::size_t> checking;
@@ -89,20 +90,20 @@ std::vector<Readiness> Supervisor::prepare(std::span<const std::size_t> configs,
       last_news_s = clock_s();
       ++runs_;
     };
-    inner_->on_checked = [&](const Readiness& outcome) {
+    inner_->on_checked = [&](const ConfigStatus& outcome) {
       outcomes.push_back(outcome);
       checking.reset();
-      if (outcome.failure.empty()) loaded_.insert(outcome.config);
-      if (outcome.failure.starts_with(kCompileHang)) {
+      if (!outcome.failure) loaded_.insert(outcome.config);
+      if (outcome.failure.kind == Failure::Kind::compiler_hang) {
         lost_s_ += clock_s() - last_news_s;
-        if (log_) log_->add(outcome.config, outcome.failure);
+        if (log_) log_->add(outcome.config, outcome.failure.reason);
       }
       last_news_s = clock_s();
     };
     try {
       inner_->prepare(left, [&](std::size_t) {
         going =
-            keep_going(std::ranges::count_if(outcomes, &std::string::empty, &Readiness::failure));
+            keep_going(std::ranges::count_if(outcomes, std::logical_not(), &ConfigStatus::failure));
         return going;
       });
       break;
@@ -110,12 +111,12 @@ std::vector<Readiness> Supervisor::prepare(std::span<const std::size_t> configs,
       if (!checking) fail("measuring broke down while no config was running: {}", fault.what());
       off_the_clock(last_news_s, [&] { outcomes.push_back(settle_check(*checking, fault)); });
     }
-    for (const Readiness& outcome : outcomes) std::erase(left, outcome.config);
+    for (const ConfigStatus& outcome : outcomes) std::erase(left, outcome.config);
   }
   return outcomes;
 }
 
-Readiness Supervisor::settle_check(std::size_t config, const Fault& fault) {
+ConfigStatus Supervisor::settle_check(std::size_t config, const Fault& fault) {
   if (fault.hang || runs_ == 1 || !terms_.in_worker) {
     return {config, {}, convict(config, fault, "when it is checked")};
   }
@@ -135,8 +136,8 @@ std::vector<std::size_t> Supervisor::load(std::span<const std::size_t> configs) 
     lock.unlock();
     if (missing.empty()) return alive;
     off_the_clock(clock_s(), [&] {
-      for (const Readiness& outcome : prepare(missing, [](std::size_t) { return true; })) {
-        if (!outcome.failure.empty()) bury(outcome.config, outcome.failure);
+      for (const ConfigStatus& outcome : prepare(missing, [](std::size_t) { return true; })) {
+        if (outcome.failure) bury(outcome.config, outcome.failure);
       }
     });
   }
@@ -216,11 +217,9 @@ bool Supervisor::settle_batch(const Shape& shape, std::vector<std::size_t> confi
   return true;
 }
 
-std::vector<Readiness> Supervisor::casualties() const {
+std::map<std::size_t, Failure> Supervisor::failures() const {
   const std::scoped_lock lock(dead_mutex_);
-  std::vector<Readiness> all;
-  for (const auto& [config, failure] : dead_) all.push_back({config, {}, failure});
-  return all;
+  return dead_;
 }
 
 std::vector<std::string> Supervisor::notes() const {

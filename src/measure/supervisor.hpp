@@ -26,15 +26,15 @@ class Supervisor final : public Measurer {
              const Terms& terms);
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
-  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                 const KeepGoing& keep_going) override;
+  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                    const KeepGoing& keep_going) override;
   [[nodiscard]] bool fits(const Shape& shape) const override;
   /// A shape for which the GPU has no room is skipped.
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;
   [[nodiscard]] Costs costs() const override { return inner_->costs(); }
   [[nodiscard]] double clock_s() const override { return stopwatch_.seconds() - lost_s_; }
-  [[nodiscard]] std::vector<Readiness> casualties() const override;
+  [[nodiscard]] std::map<std::size_t, Failure> failures() const override;
   [[nodiscard]] std::vector<std::string> notes() const override;
 
  private:
@@ -42,17 +42,17 @@ class Supervisor final : public Measurer {
   /// Runs `work`, and takes it off the clock, with the time since `since_s` on that clock.
   void off_the_clock(double since_s, const std::function<void()>& work);
 
-  Readiness settle_check(std::size_t config, const Fault& fault);
+  ConfigStatus settle_check(std::size_t config, const Fault& fault);
   /// Prepares those that a restart unloaded. Returns the configs that are not casualties.
   std::vector<std::size_t> load(std::span<const std::size_t> configs);
   /// Whether a culprit was found.
   bool settle_batch(const Shape& shape, std::vector<std::size_t> configs, int repeats,
                     const Fault& fault);
   /// Returns the failure. Throws if the fault was in this process.
-  std::string convict(std::size_t config, const Fault& fault, const std::string& where);
+  Failure convict(std::size_t config, const Fault& fault, const std::string& where);
   /// On the watchdog's thread.
   void report_hang(const Fault& fault);
-  void bury(std::size_t config, const std::string& failure);
+  void bury(std::size_t config, const Failure& failure);
 
   Stopwatch stopwatch_;
   double lost_s_ = 0;
@@ -67,7 +67,7 @@ class Supervisor final : public Measurer {
   mutable std::size_t runs_ = 0;
 
   mutable std::mutex dead_mutex_;
-  std::map<std::size_t, std::string> dead_;
+  std::map<std::size_t, Failure> dead_;
   /// For each config, the faults during its launches that it did not repeat alone.
   std::map<std::size_t, int> strikes_;
   int faults_in_a_row_ = 0;

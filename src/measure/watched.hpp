@@ -28,9 +28,6 @@ class Fault : public Error {
   bool hang;
 };
 
-/// How the failure of a config starts if its compile was stopped.
-constexpr std::string_view kCompileHang = "does not compile: stopped";
-
 class Watched : public Measurer {
  public:
   /// One launch, or the check of one config.
@@ -47,7 +44,7 @@ class Watched : public Measurer {
 
   /// `prepare` calls the first before a config first runs, and the second with every outcome.
   std::function<void(std::size_t)> on_checking = [](std::size_t) {};
-  std::function<void(const Readiness&)> on_checked = [](const Readiness&) {};
+  std::function<void(const ConfigStatus&)> on_checked = [](const ConfigStatus&) {};
 };
 
 using WatchedMaker = std::function<std::unique_ptr<Watched>()>;

@@ -91,8 +91,9 @@ class Server {
     measurer_->on_checking = [&](std::size_t config) {
       send(Message::of(Reply::checking, config));
     };
-    measurer_->on_checked = [&](const Readiness& outcome) {
-      send(Message::of(Reply::checked, outcome.config, outcome.resources, outcome.failure));
+    measurer_->on_checked = [&](const ConfigStatus& outcome) {
+      send(Message::of(Reply::checked, outcome.config, outcome.resources, outcome.failure.kind,
+                       outcome.failure.reason));
     };
     const Watchdog watchdog(*measurer_, kernel_timeout_s,
                             [&](const Fault& fault) { send(fault_message(fault)); });
@@ -141,16 +142,17 @@ class StandIn final : public Watched {
   [[nodiscard]] Costs costs() const override { return costs_; }
   [[nodiscard]] double clock_s() const override { return stopwatch_.seconds(); }
 
-  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                 const KeepGoing& keep_going) override {
-    std::vector<Readiness> outcomes;
+  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                    const KeepGoing& keep_going) override {
+    std::vector<ConfigStatus> outcomes;
     child_.channel().send(Message::of(Ask::prepare, Configs(configs.begin(), configs.end())));
     await(child_, [&](Reply reply, Message& notice) {
       if (reply == Reply::checking) {
         on_checking(notice.take<std::size_t>());
       } else if (reply == Reply::checked) {
-        Readiness& outcome = outcomes.emplace_back();
-        take_into(notice, outcome.config, outcome.resources, outcome.failure);
+        ConfigStatus& outcome = outcomes.emplace_back();
+        take_into(notice, outcome.config, outcome.resources, outcome.failure.kind,
+                  outcome.failure.reason);
         on_checked(outcome);
       } else {
         child_.channel().send(Message::of(keep_going(notice.take<std::size_t>())));

@@ -39,8 +39,7 @@ void KernelSet::load_all(DataType type) {
   std::vector<Program> programs;
   for (std::size_t i = 0; i < slots_.size() / 2; ++i) programs.push_back(program_(i, type));
   // A failure is reported by the load that follows.
-  compile_in_parallel(programs, architecture_,
-                      [](std::size_t, const std::string&) { return true; });
+  compile_in_parallel(programs, architecture_, [](std::size_t, const Failure&) { return true; });
   for (std::size_t i = 0; i < programs.size(); ++i) at(i, type);
 }
 

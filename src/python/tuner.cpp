@@ -31,13 +31,17 @@ class PythonMeasurer final : public detail::Measurer {
 
   [[nodiscard]] const detail::Subject& subject() const override { return subject_; }
 
-  std::vector<detail::Readiness> prepare(std::span<const std::size_t> configs,
-                                         const KeepGoing& keep_going) override {
+  std::vector<detail::ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                            const KeepGoing& keep_going) override {
     using Row = std::tuple<std::size_t, std::string, int, int>;
-    std::vector<detail::Readiness> outcomes;
+    std::vector<detail::ConfigStatus> outcomes;
     for (const auto& [config, failure, registers, shared_bytes] :
          ask<std::vector<Row>>("prepare", listed(configs), keep_going)) {
-      outcomes.push_back({config, {registers, shared_bytes, 0}, failure});
+      outcomes.push_back(
+          {config,
+           {registers, shared_bytes, 0},
+           {failure.empty() ? detail::Failure::Kind::none : detail::Failure::Kind::compile_error,
+            failure}});
     }
     return outcomes;
   }

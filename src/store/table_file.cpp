@@ -8,22 +8,16 @@
 #include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/json.hpp"
+#include "store/json_types.hpp"
 
 namespace wavetune {
 
 // NOLINTBEGIN: the macros' expansions are not ours to tidy.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dimension, name, min, max, multiple)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Score, geomean, p95, worst, shapes, unmeasured, failed)
-
-namespace detail {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, name, architecture, sms, warp_threads, threads_per_sm,
-                                   blocks_per_sm, registers_per_sm, shared_bytes_per_sm,
-                                   shared_bytes_per_block, l2_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance, kernel, kernel_fingerprint, compiler, cache_policy,
-                                   timer)
 // NOLINTEND
 
+namespace detail {
 namespace {
 
 using Json = nlohmann::json;

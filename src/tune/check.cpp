@@ -56,7 +56,7 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
   Random(1).shuffle(order);
   const auto others = std::ranges::stable_partition(
       order, [&](std::size_t config) { return std::ranges::count(here, config) > 0; });
-  std::vector<Readiness> outcomes =
+  std::vector<ConfigStatus> outcomes =
       measurer.prepare({order.begin(), others.begin()}, [&](std::size_t) {
         report("compiling");
         return true;
@@ -65,15 +65,15 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
                                      [&](std::size_t) { return report("compiling") > 0.5; }),
                     std::back_inserter(outcomes));
   std::vector<std::size_t> ready;
-  for (const Readiness& outcome : outcomes) {
-    if (outcome.failure.empty()) ready.push_back(outcome.config);
+  for (const ConfigStatus& outcome : outcomes) {
+    if (!outcome.failure) ready.push_back(outcome.config);
   }
   for (std::size_t i = 0; i < here.size(); ++i) {
-    const auto outcome = std::ranges::find(outcomes, here[i], &Readiness::config);
+    const auto outcome = std::ranges::find(outcomes, here[i], &ConfigStatus::config);
     if (outcome == outcomes.end()) {
       checkup.broken.push_back({table.configs[i], "it is not among the configs"});
-    } else if (!outcome->failure.empty()) {
-      checkup.broken.push_back({table.configs[i], outcome->failure});
+    } else if (outcome->failure) {
+      checkup.broken.push_back({table.configs[i], outcome->failure.reason});
     }
   }
   if (!checkup.broken.empty()) {
@@ -96,9 +96,9 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
     if (duels.back().scored())
       drifts.push_back(duels.back().picked->latency_us / pick.predicted_us);
   }
-  for (const Readiness& casualty : measurer.casualties()) {
-    if (std::ranges::count(here, casualty.config) > 0) {
-      checkup.broken.push_back({subject.configs[casualty.config], casualty.failure});
+  for (const auto& [config, failure] : measurer.failures()) {
+    if (std::ranges::count(here, config) > 0) {
+      checkup.broken.push_back({subject.configs[config], failure.reason});
     }
   }
   checkup.score = summarise(duels);

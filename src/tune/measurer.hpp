@@ -4,12 +4,14 @@
 #include <chrono>
 #include <functional>
 #include <limits>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/device.hpp"
 #include "select/provenance.hpp"
+#include "tune/failure.hpp"
 #include "wavetune/config.hpp"
 #include "wavetune/error.hpp"
 #include "wavetune/family.hpp"
@@ -25,11 +27,10 @@ struct Subject {
 };
 
 /// What became of one config when it was compiled and checked.
-struct Readiness {
+struct ConfigStatus {
   std::size_t config = 0;
   Resources resources;
-  /// Why it cannot be used; empty if it can.
-  std::string failure;
+  Failure failure;
 };
 
 /// A latency that says that a config was not run, which is nothing against it. It sorts after every
@@ -70,8 +71,8 @@ class Measurer {
   [[nodiscard]] virtual const Subject& subject() const = 0;
 
   /// Compiles and checks configs, roughly in the order given. Those not reached are not returned.
-  virtual std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                         const KeepGoing& keep_going) = 0;
+  virtual std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                            const KeepGoing& keep_going) = 0;
 
   /// Whether the shape's data stays within the memory limit.
   [[nodiscard]] virtual bool fits(const Shape& shape) const = 0;
@@ -81,8 +82,9 @@ class Measurer {
   virtual std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                                       int repeats) = 0;
 
-  /// The configs that were ready, and have since faulted or hung. They must not enter a table.
-  [[nodiscard]] virtual std::vector<Readiness> casualties() const { return {}; }
+  /// The configs that have failed so far. One that was ready joins them if it faults or hangs
+  /// later, and must then not enter a table.
+  [[nodiscard]] virtual std::map<std::size_t, Failure> failures() const { return {}; }
 
   /// What the user should know of the run so far.
   [[nodiscard]] virtual std::vector<std::string> notes() const { return {}; }

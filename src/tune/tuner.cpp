@@ -38,7 +38,7 @@ class Run {
         subject_(measurer.subject()),
         journal_(subject_, options.fresh) {}
 
-  TuneResult execute() {
+  TuneOutcome execute() {
     const std::size_t reused = journal_.shape_count();
     check_workload();
     prepare();
@@ -57,19 +57,16 @@ class Run {
       table = fit_table(recording, subject_.device, options_);
       table.provenance = subject_.provenance;
       score(table, campaign());
-    } while (drop_casualties());
+    } while (drop_new_failures());
     std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
     if (journal_.lost_some()) {
       warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",
                                       cache_folder().string()));
     }
     if (!options_.recording.empty()) write_file(options_.recording, to_csv(recording));
-    return {make_selector(std::move(table)),
-            std::move(dropped_),
-            std::move(warnings_),
-            journal_.shape_count() - reused,
-            reused,
-            measurer_.clock_s()};
+    return {{make_selector(std::move(table)), std::move(dropped_), std::move(warnings_),
+             journal_.shape_count() - reused, reused, measurer_.clock_s()},
+            std::move(failure_kinds_)};
   }
 
  private:
@@ -108,22 +105,26 @@ class Run {
     return order;
   }
 
+  void drop(std::size_t config, const Failure& failure) {
+    dropped_.push_back({subject_.configs[config], failure.reason});
+    failure_kinds_.push_back(failure.kind);
+  }
+
   void drop_known_culprits(std::vector<std::size_t>& order) {
     const FaultLog log(subject_, timeouts_of(options_));
     for (const auto& [config, failure] : log.read()) {
       if (std::erase(order, config) == 0) continue;
-      dropped_.push_back({subject_.configs[config],
-                          fmt::format("{} (in an earlier run; to try it again, delete {})", failure,
-                                      log.path().string())});
+      drop(config, {Failure::Kind::on_record,
+                    fmt::format("{} (in an earlier run; to try it again, delete {})", failure,
+                                log.path().string())});
     }
   }
 
   /// Whether there were new ones.
-  bool drop_casualties() {
+  bool drop_new_failures() {
     const std::size_t before = dropped_.size();
-    for (const Readiness& casualty : measurer_.casualties()) {
-      if (std::erase(ready_, casualty.config) == 0) continue;
-      dropped_.push_back({subject_.configs[casualty.config], casualty.failure});
+    for (const auto& [config, failure] : measurer_.failures()) {
+      if (std::erase(ready_, config) > 0) drop(config, failure);
     }
     require_a_config();
     return dropped_.size() > before;
@@ -139,16 +140,16 @@ class Run {
     std::vector<std::size_t> order = compile_order();
     drop_known_culprits(order);
     if (order.empty()) require_a_config();
-    const std::vector<Readiness> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
+    const std::vector<ConfigStatus> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
       report("compiling", seconds_until(1));
       return usable == 0 || seconds_until(kCompileEnd) > 0;
     });
-    for (const Readiness& outcome : outcomes) {
-      if (outcome.failure.empty()) {
+    for (const ConfigStatus& outcome : outcomes) {
+      if (!outcome.failure) {
         ready_.push_back(outcome.config);
         journal_.set_resources(outcome.config, outcome.resources);
       } else {
-        dropped_.push_back({subject_.configs[outcome.config], outcome.failure});
+        drop(outcome.config, outcome.failure);
       }
     }
     std::ranges::sort(ready_);
@@ -203,7 +204,7 @@ class Run {
       planner->tell(latencies_us);
       if (journal_.additions() > additions) {
         control.attend(end_s());
-        if (drop_casualties()) return false;
+        if (drop_new_failures()) return false;
       }
       fruitless = std::ranges::min(latencies_us) == kSkipped ? fruitless + 1 : 0;
       double seconds_left = seconds_until(1);
@@ -214,7 +215,7 @@ class Run {
       report("measuring", seconds_left);
     }
     control.attend(end_s(), true);
-    drop_casualties();
+    drop_new_failures();
     if (const auto done = planner->share_done(); done && *done < 1) {
       warnings_.push_back(
           fmt::format("the budget covered {:.0f}% of the sampling plan; run again to go on with it",
@@ -236,7 +237,7 @@ class Run {
     const bool prune = options_.model == Model::wave;
     const Forecast forecast(campaign);
     ShapeSource source(campaign, options_.workload);
-    const std::size_t casualties = measurer_.casualties().size();
+    const std::size_t failures = measurer_.failures().size();
     std::vector<Outcome> outcomes;
     for (std::size_t draws = 0;
          draws < 2 * kMostScoredShapes && outcomes.size() < kMostScoredShapes; ++draws) {
@@ -257,7 +258,7 @@ class Run {
       const SearchResult found = search(measurer_, *shape, runners);
       journal_.add(*shape, runners, found.latencies_us);
       outcomes.push_back(duel(measurer_, *shape, picked, runners, found));
-      if (measurer_.casualties().size() > casualties) return;
+      if (measurer_.failures().size() > failures) return;
       report("scoring", end_s - measurer_.clock_s());
     }
     if (const Score score = summarise(outcomes); score.shapes > 0) {
@@ -272,6 +273,7 @@ class Run {
   Journal journal_;
   std::vector<std::size_t> ready_;
   std::vector<DroppedConfig> dropped_;
+  std::vector<Failure::Kind> failure_kinds_;
   std::vector<std::string> warnings_;
 };
 
@@ -299,7 +301,7 @@ void validate_options(const TuneOptions& options, const Family& family) {
   if (!options.recording.empty()) require_writable(options.recording);
 }
 
-TuneResult run_tuner(Measurer& measurer, const TuneOptions& options) {
+TuneOutcome run_tuner(Measurer& measurer, const TuneOptions& options) {
   const Subject& subject = measurer.subject();
   validate_options(options, subject.family);
   validate_configs(subject.family, subject.configs);

@@ -84,8 +84,8 @@ inline void expect_all_admitted(const CudaKernel& kernel) {
   const auto outcomes =
       measurer.prepare(detail::indices(kernel.configs.size()), [](std::size_t) { return true; });
   EXPECT_EQ(outcomes.size(), kernel.configs.size());
-  for (const detail::Readiness& outcome : outcomes) {
-    EXPECT_EQ(outcome.failure, "") << to_string(kernel.configs[outcome.config]);
+  for (const detail::ConfigStatus& outcome : outcomes) {
+    EXPECT_EQ(outcome.failure.reason, "") << to_string(kernel.configs[outcome.config]);
   }
 }
 

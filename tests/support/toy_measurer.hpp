@@ -23,13 +23,15 @@ class ToyMeasurer final : public detail::Measurer {
   }
   [[nodiscard]] double clock_s() const override { return clock_s_; }
 
-  std::vector<detail::Readiness> prepare(std::span<const std::size_t> configs,
-                                         const KeepGoing& keep_going) override {
-    std::vector<detail::Readiness> outcomes;
+  std::vector<detail::ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                            const KeepGoing& keep_going) override {
+    std::vector<detail::ConfigStatus> outcomes;
     std::size_t usable = 0;
     for (const std::size_t config : configs) {
       clock_s_ += compile_s;
-      outcomes.push_back({config, {0, 0, 132}, broken.contains(config) ? "wrong result" : ""});
+      outcomes.push_back({config, {0, 0, 132}, {}});
+      if (broken.contains(config))
+        outcomes.back().failure = {detail::Failure::Kind::wrong_result, "wrong result"};
       usable += broken.contains(config) ? 0 : 1;
       if (!keep_going(usable)) break;
     }

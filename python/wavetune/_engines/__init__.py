@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from wavetune._core import Error, InputError
 from wavetune._engines.job import note, read_job
 
 
-def main(words: Sequence[str]) -> int:
+def main(text: str) -> int:
     """Takes what src/cli/moe.cpp passes on, and gives the exit status."""
     try:
-        job = read_job(words)
+        job = read_job(text)
         # Only now, so that bad input is refused at once and the budget covers PyTorch's import.
         from wavetune._engines.command import run
 

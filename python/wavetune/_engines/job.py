@@ -114,21 +114,17 @@ def read_precision(config: Path, dtype: str | None, block: Any) -> Precision:
     return Precision(dtype, (int(block[0]), int(block[1])))
 
 
-def read_job(words: Sequence[str]) -> Job:
-    given: dict[str, list[str]] = {}
-    for word in words:
-        name, _, value = word.partition("=")
-        given.setdefault(name, []).append(value)
-    last = {name: values[-1] for name, values in given.items()}
-    package, output = (Path(last[n]) if n in last else None for n in ("package", "output"))
-    block = [int(side) for side in given.get("block-shape", ())]
+def read_job(text: str) -> Job:
+    """From the JSON that src/cli/moe.cpp writes, in which an option that was not given is empty."""
+    given = json.loads(text)
+    package, output = (Path(given[n]) if given[n] else None for n in ("package", "output"))
     return Job(
-        find_package(last.get("engine"), package),
-        Layer(*map(int, last["layer"].split(","))),
-        read_precision(Path(last["config"]), last.get("dtype"), block),
-        int(last["max-tokens"]),
-        float(last["budget"]),
+        find_package(given["engine"], package),
+        Layer(**given["layer"]),
+        read_precision(Path(given["config"]), given["dtype"] or None, given["block_shape"]),
+        given["max_tokens"],
+        given["budget_s"],
         output,
-        [Path(path) for path in given.get("against", ())],
-        [int(tokens) for tokens in given.get("hold-out", ())],
+        [Path(path) for path in given["against"]],
+        given["held_out"],
     )

@@ -45,21 +45,24 @@ SimMeasurer::SimMeasurer(const Family& family, std::string_view device,
                plain_space(family.kind)},
       memory_limit_bytes_(memory_limit_bytes) {}
 
-std::vector<Readiness> SimMeasurer::prepare(std::span<const std::size_t> configs,
-                                            const KeepGoing& keep_going) {
+std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> configs,
+                                               const KeepGoing& keep_going) {
   const Device& device = gpu_.device();
-  std::vector<Readiness> outcomes;
+  std::vector<ConfigStatus> outcomes;
   std::size_t usable = 0;
   for (const std::size_t config : configs) {
     const Resources resources = SimulatedGpu::resources(
         subject_.family.kind, subject_.configs[config], device.warp_threads);
-    Readiness& outcome = outcomes.emplace_back(Readiness{config, resources, {}});
+    ConfigStatus& outcome = outcomes.emplace_back(ConfigStatus{config, resources, {}});
     if (resources.shared_bytes > device.shared_bytes_per_block) {
-      outcome.failure = fmt::format("does not fit: {} bytes of shared memory, where a block has {}",
-                                    resources.shared_bytes, device.shared_bytes_per_block);
+      outcome.failure = {
+          Failure::Kind::does_not_fit,
+          fmt::format("does not fit: {} bytes of shared memory, where a block has {}",
+                      resources.shared_bytes, device.shared_bytes_per_block)};
     } else if (resources.registers > kMostRegisters) {
-      outcome.failure = fmt::format("does not fit: {} registers, where a thread has {}",
-                                    resources.registers, kMostRegisters);
+      outcome.failure = {Failure::Kind::does_not_fit,
+                         fmt::format("does not fit: {} registers, where a thread has {}",
+                                     resources.registers, kMostRegisters)};
     } else {
       simulated_s_ += kCompileS;
       if (!keep_going(++usable)) break;

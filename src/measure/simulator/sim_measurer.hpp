@@ -15,8 +15,8 @@ class SimMeasurer final : public Measurer {
   SimMeasurer(const Family& family, std::string_view device, std::int64_t memory_limit_bytes);
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
-  std::vector<Readiness> prepare(std::span<const std::size_t> configs,
-                                 const KeepGoing& keep_going) override;
+  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
+                                    const KeepGoing& keep_going) override;
   [[nodiscard]] bool fits(const Shape& shape) const override;
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;

@@ -96,7 +96,7 @@ def moe(command, tmp_path, monkeypatch, capsys):
         done = subprocess.run([*map(str, words)], capture_output=True, text=True)
         if done.returncode != 0 or python != echo:
             return SimpleNamespace(status=done.returncode, out=done.stdout, err=done.stderr)
-        status = main(done.stdout.splitlines())
+        status = main(done.stdout)
         out, err = capsys.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 
