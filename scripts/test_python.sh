@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # test_python.sh BUILD: prints a Python that can build the module and run its tests. That is the
-# one on the path if it has what they need, else a new environment, with the newest Triton beside it.
+# one on the path if it has what they need, else a new environment, with the newest Triton and
+# transformers beside it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 needs='build nanobind pytest scikit_build_core torch triton'
@@ -17,6 +18,8 @@ if ! cmp -s tests/python/requirements.txt "$build/venv/tests.txt"; then
   scripts/python_tools.sh "$build/venv" tests/python/requirements.txt >&2
   "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-deps \
     --upgrade --target "$build/newest-triton" triton >&2
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+    --no-warn-conflicts --upgrade --target "$build/newest-transformers" transformers >&2
   cp tests/python/requirements.txt "$build/venv/tests.txt"
 fi
 echo "$build/venv/bin/python"

@@ -8,6 +8,8 @@ import wavetune
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(Path(__file__).parent), str(ROOT / "examples")]
+# Some of transformers' default configs and kernels would be downloaded.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -49,7 +49,10 @@ def assert_as_near(got, stock, exact):
 def check_prompt(model, padding):
     inputs = batch(padding, model.device)
     models = enable(copy.deepcopy(model)), model, copy.deepcopy(model).float()
-    assert_as_near(*(each(**inputs).logits[inputs["attention_mask"] == 1] for each in models))
+    logits = [each(**inputs).logits for each in models]
+    # What a query that sees no key gives is up to the GPU kernel that PyTorch picks.
+    sees_keys = inputs["attention_mask"].cumsum(1) > 0
+    assert_as_near(*(each[sees_keys] for each in logits))
 
 
 @torch.no_grad()

@@ -1,0 +1,78 @@
+"""Decides for each module of a model, reports, and switches the modules."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+from wavetune._core import InputError
+from wavetune._integrations.report import Report, is_strict
+from wavetune._integrations.transformers import attention, calls, layers
+
+_FORWARDS = {"moe": layers.experts_forward, "swiglu": layers.mlp_forward}
+
+
+def _is_attention(module: torch.nn.Module) -> bool:
+    return attention.uses_interface(module) or type(module).__name__.endswith("Attention")
+
+
+def _decide(module: torch.nn.Module) -> tuple[str, str | None] | None:
+    """The op for this kind of module, and why it is left. Class names only fill the report."""
+    if isinstance(module, torch.nn.Linear | Conv1D):
+        return "linear", layers.why_linear_left(module)
+    if hasattr(module, "_apply_gate") or type(module).__name__.endswith("Experts"):
+        return "moe", layers.why_experts_left(module)
+    if layers.is_swiglu_mlp(module):
+        return "swiglu", None
+    # Some models wrap their attention in a module of the like name.
+    if attention.uses_interface(module) or (
+        _is_attention(module) and sum(map(_is_attention, module.modules())) == 1
+    ):
+        return "attention", attention.why_left(module)
+    return None
+
+
+def enable(model: Any, *, strict: bool | None = None) -> Any:
+    """Changes the model's linear layers, MLPs, attention and experts in place, and returns it.
+
+    The weights and the config stay as they are. What is not known to be the kernels' computation
+    runs as before. The logger "wavetune" gets a report of both. With `strict`, which defaults to
+    WAVETUNE_STRICT, a layer that is left alone or a call that falls back raises Error.
+    """
+    if not isinstance(model, transformers.PreTrainedModel):
+        raise InputError(f"enable takes a transformers model, not {type(model).__name__}")
+    disable(model)
+    strict = is_strict() if strict is None else strict
+    report = Report(f"{type(model).__name__} of transformers {transformers.__version__}")
+    taken = []
+    for name, module in model.named_modules():
+        if (decision := _decide(module)) and report.add(decision[0], name, decision[1]):
+            taken.append((decision[0], module))
+    if not all(weight.is_cuda for weight in model.parameters()):
+        report.notes.append("Layers run in PyTorch for as long as their weights are not on a GPU.")
+    report.publish(logging.getLogger("wavetune").warning, strict)
+
+    for op, module in taken:
+        setattr(module, calls.STRICT, strict)
+        if op == "linear":
+            module.__class__ = layers.Linear
+        elif op == "attention":
+            setattr(module, attention.MARK, attention.Mark(module.config))
+        else:
+            module.forward = partial(_FORWARDS[op], module)
+    return model
+
+
+def disable(model: Any) -> Any:
+    """Undoes `enable`."""
+    for module in model.modules():
+        vars(module).pop(calls.STRICT, None)
+        vars(module).pop(attention.MARK, None)
+        if type(module) is layers.Linear:
+            module.__class__ = torch.nn.Linear
+        elif getattr(module.forward, "func", None) in _FORWARDS.values():
+            del module.forward
+    return model
