@@ -7,6 +7,7 @@ out. Writes benchmarks/results/engines/GPU/ENGINE/, and does so again after each
 import argparse
 import csv
 import json
+import math
 import os
 import random
 import shutil
@@ -15,21 +16,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 import triton
 from result_files import RESULTS, ROOT, gpu_folder_name, write_rows
 
-from wavetune._engines import files, space
-from wavetune._engines.bench import Bench
-from wavetune._engines.command import nvidia_runtime, open_engine
-from wavetune._engines.engine import Engine, Setting
-from wavetune._engines.job import ENGINES, Job, Layer, find_package, note, read_precision
-from wavetune._engines.restart import restart
-from wavetune._engines.screening import usable
-from wavetune._triton.watch import Fault
+from wavetune._core import SKIPPED, Supervisor
+from wavetune._moe import files, space
+from wavetune._moe.batch import uniform_batch
+from wavetune._moe.command import nvidia_runtime, open_engine, supervised_layer
+from wavetune._moe.engine import Engine, LayerConfig
+from wavetune._moe.job import ENGINES, Job, Layer, find_package, note, read_precision
 
 # What vLLM's own tuner tries: 1,920 configs.
 FULL_SPACE = {**space.VALUES, "GROUP_SIZE_M": (1, 16, 32, 64)}
@@ -59,13 +59,15 @@ def read_job(options: argparse.Namespace) -> Job:
         read_precision(options.config, None, None),
         options.max_tokens,
         held_out=[*options.searched, *options.compared],
+        installed=options.package is None,
     )
 
 
 def tune(options: argparse.Namespace, job: Job, output: Path) -> float:
     """As a user would. It is not shown the published file."""
     command = [options.command, "moe", options.config, "--tp", options.tp, "--ep", options.ep]
-    command += ["--package", job.package, "--max-tokens", job.max_tokens, "-o", output]
+    command += ["--engine", job.package.name] if job.installed else ["--package", job.package]
+    command += ["--max-tokens", job.max_tokens, "-o", output]
     command += ["--hold-out", ",".join(map(str, job.held_out)), "--python", options.python]
     command += ["--budget", options.budget] if options.budget else []
     start_s = time.monotonic()
@@ -74,78 +76,77 @@ def tune(options: argparse.Namespace, job: Job, output: Path) -> float:
 
 
 def times_us(
-    bench: Bench, settings: Sequence[Setting], tokens: int, routings: int, exact: bool = True
-) -> dict[Setting, float]:
+    layer: Supervisor, configs: Iterable[int], shape: Sequence[int], routings: int
+) -> dict[int, float]:
     """Of those that work, fastest first. On each new routing all run once, in a new order."""
-    samples: dict[Setting, list[float]] = {setting: [] for setting in settings}
+    order = list(dict.fromkeys(configs))
+    samples: dict[int, list[float]] = {config: [] for config in order}
     for _ in range(routings):
-        batch = bench.batch(tokens)
-        runs = [bench.run(setting, batch, exact) for setting in samples]
-        runs = [r for r in runs if bench.ready(r) and (samples[r.setting] or bench.check(r))]
-        random.shuffle(runs)
-        for run, time_us in zip(runs, bench.timer.time_us(runs), strict=True):
-            samples[run.setting].append(time_us)
+        random.shuffle(order)
+        for config, time_us in zip(order, layer.measure(shape, order, 1), strict=True):
+            samples[config].append(time_us)
     outer = routings // 10
     means = {
-        s: statistics.fmean(sorted(t)[outer : len(t) - outer]) for s, t in samples.items() if t
+        config: statistics.fmean(sorted(times)[outer : routings - outer])
+        for config, times in samples.items()
+        if max(times) < SKIPPED
     }
     return dict(sorted(means.items(), key=lambda item: item[1]))
 
 
-def score(bench: Bench, tokens: int, picks: dict[str, Setting]) -> Row:
-    batch = bench.batch(tokens)
-    bench.compile(bench.run(setting, batch) for setting in picks.values())
-    times = times_us(bench, list(picks.values()), tokens, SCORED_ROUTINGS)
+def score(
+    layer: Supervisor, configs: Sequence[LayerConfig], tokens: int, picks: dict[str, int]
+) -> Row:
+    layer.compile([(config, [tokens]) for config in picks.values()], math.inf)
+    times = times_us(layer, picks.values(), [tokens], SCORED_ROUTINGS)
     row: Row = {"tokens": tokens}
-    row |= {f"{name}_us": round(times[s], 2) if s in times else "" for name, s in picks.items()}
-    row |= {f"{name}_config": str(picks[name]) for name in ("wavetune", "oracle") if name in picks}
+    row |= {f"{name}_us": round(times[c], 2) if c in times else "" for name, c in picks.items()}
+    row |= {f"{n}_config": str(configs[picks[n]]) for n in ("wavetune", "oracle") if n in picks}
     print(row, flush=True)
     return row
 
 
 class Search:
-    """Times every config on shared binaries, and then on its own, as far as compiling gets."""
+    """Times the first `count` configs on shared binaries, then on their own while time lasts."""
 
-    def __init__(self, bench: Bench, searched: Sequence[int], seconds: float) -> None:
-        self._bench = bench
-        end_s = bench.job.clock_s() + seconds - ROUNDS_S
-        configs = space.combinations(FULL_SPACE)
-        possible = [Setting.of(c) for c in configs if space.may_work(c, bench.engine)]
-        working = [run.setting for run in usable(bench, possible, float("inf"))]
-        note(f"search: {len(working)} of {len(configs)} configs work")
+    def __init__(
+        self, job: Job, layer: Supervisor, count: int, searched: Sequence[int], seconds: float
+    ) -> None:
+        self._layer = layer
+        end_s = layer.clock_s() + seconds - ROUNDS_S
+        working = list(layer.prepare(range(count), lambda usable: True))
+        note(f"search: {len(working)} of {len(space.combinations(FULL_SPACE))} configs work")
         self._losses = {}
         for tokens in searched:
-            times = times_us(bench, working, tokens, 1, exact=False)
+            rows = uniform_batch(job.layer, tokens, torch.device("cpu")).group_rows()
+            times = times_us(layer, working, [tokens, *rows], 1)
             least = min(times.values())
-            self._losses[tokens] = {setting: time / least for setting, time in times.items()}
+            self._losses[tokens] = {config: time / least for config, time in times.items()}
 
-        entries = [(loss, t, s) for t in searched for s, loss in self._losses[t].items()]
-        batches = {tokens: bench.batch(tokens) for tokens in searched}
-        entries.sort(key=lambda entry: entry[0])
-        note(f"search: compiling for up to {end_s - bench.job.clock_s():.0f} s")
-        bench.compile((bench.run(setting, batches[t]) for _, t, setting in entries), end_s)
+        entries = sorted((loss, t, c) for t in searched for c, loss in self._losses[t].items())
+        note(f"search: compiling for up to {end_s - layer.clock_s():.0f} s")
+        layer.compile([(config, [tokens]) for _, tokens, config in entries], end_s)
 
-    def best(self, tokens: int) -> tuple[Setting, Row]:
+    def best(self, tokens: int) -> tuple[int, Row]:
         losses = self._losses[tokens]
-        times = times_us(self._bench, list(losses), tokens, 1)
+        times = times_us(self._layer, losses, [tokens], 1)
         if not times:
             sys.exit("the search had no time to compile; raise --search-seconds")
-        rest = [
-            loss for s, loss in losses.items() if s not in times and s not in self._bench.failures
-        ]
+        failures = self._layer.failures()
+        rest = [loss for c, loss in losses.items() if c not in times and c not in failures]
         coverage = {
             "working_configs": len(losses),
             "on_own_binaries": len(times),
             "least_slowdown_of_rest": round(min(rest), 3) if rest else "",
         }
         for most, routings in ROUNDS:
-            times = times_us(self._bench, list(times)[:most], tokens, routings)
+            times = times_us(self._layer, list(times)[:most], [tokens], routings)
         return next(iter(times)), coverage
 
 
-def contenders(engine: Engine, published: Path | None) -> dict[str, files.Steps]:
+def contenders(engine: Engine, published: Path | None) -> dict[str, files.Schedule]:
     found = {
-        "default": files.default_steps(engine, engine.job.max_tokens),
+        "default": files.default_schedule(engine, engine.job.max_tokens),
         # The engine's own file for the layer if it has one, else its default again.
         "untuned": files.load(engine, None, "the engine's own file"),
     }
@@ -156,7 +157,7 @@ def run(options: argparse.Namespace, job: Job, work: Path) -> None:
     runtime = nvidia_runtime()
     engine = open_engine(job, runtime)
     os.environ.pop(engine.variable, None)
-    steps = contenders(engine, options.published)
+    schedules = contenders(engine, options.published)
     gpu = gpu_folder_name(runtime.device.name)
     folder = options.output or RESULTS / "engines" / gpu / job.package.name
     folder.mkdir(parents=True, exist_ok=True)
@@ -166,7 +167,7 @@ def run(options: argparse.Namespace, job: Job, work: Path) -> None:
         timed.write_text(f"{tune(options, job, work / 'tuned'):.1f}")
     path = engine.paths(work / "tuned")[0]
     shutil.copy(path, folder / "tuned.json")
-    steps = {"wavetune": files.load(engine, work / "tuned", str(path)), **steps}
+    schedules = {"wavetune": files.load(engine, work / "tuned", str(path)), **schedules}
     summary: Row = {
         "engine": engine.release,
         "file": engine.file_name,
@@ -175,26 +176,35 @@ def run(options: argparse.Namespace, job: Job, work: Path) -> None:
         "cores": len(os.sched_getaffinity(0)),
         "tuning_s": timed.read_text(),
         "keys": sum(key.isdigit() for key in json.loads(path.read_text())),
-        "configs": len(set(steps["wavetune"].values())),
+        "configs": len(set(schedules["wavetune"].values())),
     }
     write_rows(folder / "summary.csv", [summary])
 
-    bench = Bench(engine, runtime)
-    picks = {t: {name: files.setting_at(s, t) for name, s in steps.items()} for t in job.held_out}
-    bench.compile(bench.run(s, bench.batch(t)) for t in picks for s in picks[t].values())
-    rows = {}
-    for tokens in sorted(picks):
-        rows[tokens] = score(bench, tokens, picks[tokens])
-        write_rows(folder / "sizes.csv", list(rows.values()))
-    if not options.searched or options.search_seconds <= 0:
-        return
+    possible = [
+        LayerConfig.of(c) for c in space.combinations(FULL_SPACE) if space.may_work(c, engine)
+    ]
+    configs = list(dict.fromkeys([*possible, *(c for s in schedules.values() for c in s.values())]))
+    picks = {
+        tokens: {name: configs.index(files.config_at(s, tokens)) for name, s in schedules.items()}
+        for tokens in job.held_out
+    }
+    with supervised_layer(job, configs) as layer:
+        layer.compile([(c, [t]) for t in picks for c in picks[t].values()], math.inf)
+        rows = {}
+        for tokens in sorted(picks):
+            rows[tokens] = score(layer, configs, tokens, picks[tokens])
+            write_rows(folder / "sizes.csv", list(rows.values()))
+        if not options.searched or options.search_seconds <= 0:
+            return
 
-    start_s = job.clock_s()
-    search = Search(bench, options.searched, options.search_seconds)
-    for tokens in options.searched:
-        best, coverage = search.best(tokens)
-        rows[tokens] = score(bench, tokens, picks[tokens] | {"oracle": best}) | coverage
-        write_rows(folder / "sizes.csv", list(rows.values()))
+        start_s = job.clock_s()
+        search = Search(job, layer, len(possible), options.searched, options.search_seconds)
+        for tokens in options.searched:
+            best, coverage = search.best(tokens)
+            rows[tokens] = (
+                score(layer, configs, tokens, picks[tokens] | {"oracle": best}) | coverage
+            )
+            write_rows(folder / "sizes.csv", list(rows.values()))
     write_rows(folder / "summary.csv", [summary | {"search_s": round(job.clock_s() - start_s)}])
 
 
@@ -225,11 +235,7 @@ def main(words: Sequence[str] | None = None) -> None:
         work = (options.keep or Path(temporary)).absolute()
         work.mkdir(parents=True, exist_ok=True)
         os.environ["TRITON_CACHE_DIR"] = str(work / "triton")
-        job = read_job(options)
-        try:
-            run(options, job, work)
-        except Fault as fault:
-            restart(job, fault, ["--keep", str(work)])
+        run(options, read_job(options), work)
 
 
 if __name__ == "__main__":

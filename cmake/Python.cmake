@@ -10,7 +10,7 @@ endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 nanobind_add_module(wavetune_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(wavetune_python PRIVATE wavetune_ops wavetune_keys)
+target_link_libraries(wavetune_python PRIVATE wavetune_ops wavetune_moe_file)
 set_target_properties(wavetune_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY python/wavetune)
 target_compile_definitions(wavetune_python PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
 # Keeps the layers' symbols apart from those of a libwavetune or fmt in the same process.

@@ -56,7 +56,7 @@ function(wavetune_python_test name folder path)
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};CXX=${CMAKE_CXX_COMPILER};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
 endfunction()
 
-foreach(folder packaging compiled interpreted cluster core models enable engines)
+foreach(folder packaging compiled interpreted cluster core models enable moe)
   wavetune_python_test(${folder} ${folder} "")
 endforeach()
 # Its short budgets need the cores.

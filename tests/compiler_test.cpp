@@ -117,5 +117,22 @@ TEST(ProcessPool, ACrashOrAHangCostsOnlyItsOwnJob) {
   EXPECT_EQ(results[9].size(), 3'000'000);
 }
 
+TEST(ProcessPool, WhereChildrenCannotBeHadItMakesDoWithFewerOrFailsEachJob) {
+  for (const int possible : {0, 1}) {
+    int forks = 0;
+    const ProcessHooks hooks{[&] { return forks++ < possible ? fork() : -1; }};
+    std::vector<std::string> results;
+    run_in_processes(
+        5, 60s, [](std::size_t) { return "ran"; },
+        [&](std::size_t, const JobResult& result) {
+          results.push_back(result.bytes);
+          return true;
+        },
+        hooks);
+    EXPECT_THAT(results, AllOf(testing::SizeIs(5),
+                               testing::Each(HasSubstr(possible > 0 ? "ran" : "cannot start"))));
+  }
+}
+
 }  // namespace
 }  // namespace wavetune::test

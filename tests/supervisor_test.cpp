@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/text.hpp"
+#include "measure/worker.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "support/toy_measurer.hpp"
@@ -20,7 +21,7 @@ using testing::IsEmpty;
 using Configs = std::span<const std::size_t>;
 
 /// The toy, which first lets `before` see what is about to run.
-class Wayward final : public Watched {
+class Wayward final : public Candidates {
  public:
   explicit Wayward(std::function<void(Configs)> before) : before_(std::move(before)) {}
 
@@ -28,14 +29,14 @@ class Wayward final : public Watched {
   [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
   [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
 
-  std::vector<ConfigStatus> prepare(Configs configs, const KeepGoing& /*keep_going*/) override {
-    std::vector<ConfigStatus> outcomes;
-    for (const std::size_t config : configs) {
-      on_checking(config);
-      if (also_when_checked) before_({&config, 1});
-      on_checked(outcomes.emplace_back(ConfigStatus{config, {0, 0, 132}, {}}));
-    }
-    return outcomes;
+  void compile(std::span<const Build> builds, const OnCompiled& done) override {
+    for (std::size_t position = 0; position < builds.size(); ++position)
+      done(position, {0, 0, 132}, {});
+  }
+
+  std::map<std::size_t, Failure> check(Configs configs) override {
+    if (also_when_checked) before_(configs);
+    return {};
   }
 
   std::vector<double> measure(const Shape& shape, Configs configs, int repeats) override {
@@ -50,14 +51,19 @@ class Wayward final : public Watched {
   std::function<void(Configs)> before_;
 };
 
-Supervisor supervised(const std::function<void(Configs)>& before, bool when_checked = false) {
-  const ToyMeasurer toy;
+Supervisor supervised(const std::function<void(Configs)>& before, bool when_checked = false,
+                      const std::vector<std::size_t>& fault_groups = {}) {
   const auto make = [=] {
     auto measurer = std::make_unique<Wayward>(before);
     measurer->also_when_checked = when_checked;
     return measurer;
   };
-  return {toy.subject().family, toy.subject().configs, make, {.timeouts = timeouts_of({})}};
+  const auto start = [make] {
+    const ToyMeasurer toy;
+    return start_worker(toy.subject().family, toy.subject().configs,
+                        [&](const Channel& channel) { serve(channel, make, 10); });
+  };
+  return {start, {.timeouts = timeouts_of({}), .fault_groups = fault_groups}};
 }
 
 bool has(Configs configs, std::size_t config) { return std::ranges::count(configs, config) > 0; }
@@ -98,6 +104,13 @@ TEST(Supervisor, TheSuspectIsClearedIfAnotherConfigFaultsAlone) {
                 if (has(configs, 4)) throw Fault("illegal access", configs.back());
               })),
               ElementsAre(4));
+}
+
+TEST(Supervisor, ConfigsOfOneFaultGroupAreDroppedTogether) {
+  const auto before = [](Configs configs) {
+    if (has(configs, 4)) throw Fault("illegal access", 4);
+  };
+  EXPECT_THAT(failed_configs(supervised(before, false, {0, 1, 2, 0, 1, 2})), ElementsAre(1, 4));
 }
 
 TEST(Supervisor, AWorkerThatIsKilledOnceGetsNoConfigBlamed) {

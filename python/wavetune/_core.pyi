@@ -1,14 +1,15 @@
 """The C++ core. Tables cross as JSON text, and dataclasses come back as their fields."""
 
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from wavetune._device import Device
 from wavetune._family import Family
+from wavetune._measure.candidates import Build, Candidates
 from wavetune._options import Options
-from wavetune._tune import Measurer
 
 _Path: TypeAlias = str | PathLike[str]
 _Fields: TypeAlias = tuple[Any, ...]
@@ -125,38 +126,94 @@ def fit(
 def refit(recordings: Sequence[_Path], table: str, options: Options, /) -> str:
     """A table of the given one's family, device and provenance."""
 
-def tune(measurer: Measurer, options: Options, /) -> _Fields: ...
-def log_fault(measurer: Measurer, options: Options, config: int, failure: str, /) -> bool:
-    """Has later runs of this measurer's subject drop the config. False if that cannot be kept."""
-
+def tune(supervisor: Supervisor, options: Options, /) -> _Fields: ...
 def tune_simulated(family: Family, device: str, options: Options, /) -> _Fields: ...
 
-# Pairs of a number of tokens and a setting's index.
-_Steps: TypeAlias = list[tuple[int, int]]
+# The latency of a config that was not run, which is nothing against it.
+SKIPPED: float
 
-class _Referee(Protocol):
-    """See src/keys/finals.hpp. A setting that is not compiled has None for its time."""
+class FailureKind(enum.Enum):
+    """See src/tune/failure.hpp."""
 
-    def compile(self, entries: _Steps, until_s: float) -> None: ...
-    def race(self, tokens: int, settings: list[int]) -> list[float | None]: ...
+    none = ...
+    pruned = ...
+    does_not_fit = ...
+    compile_error = ...
+    compiler_crash = ...
+    compiler_hang = ...
+    launch_error = ...
+    wrong_result = ...
+    fault = ...
+    hang = ...
+    on_record = ...
+
+class Failure:
+    """Why a config cannot be used. Without arguments it is false: there is no failure."""
+
+    def __init__(self, kind: FailureKind = ..., reason: str = ..., /) -> None: ...
+    def __bool__(self) -> bool: ...
+    @property
+    def kind(self) -> FailureKind: ...
+    @property
+    def reason(self) -> str: ...
+
+class Fault(Error):
+    """This process can no longer use the GPU."""
+
+    def __init__(self, cause: str, config: int, hang: bool, /) -> None: ...
+
+class OutOfMemory(Error): ...
+
+class Supervisor:
+    """See src/measure/supervisor.hpp, and `supervised` in _measure/supervisor.py."""
+
+    def __init__(
+        self, start: Callable[..., object], in_worker: bool, family: Family,
+        configs: Sequence[Mapping[str, Any]], options: Options, clock_s: Callable[[], float],
+        describe_shape: Callable[[list[int]], str], fault_groups: Sequence[int], /,
+    ) -> None:  # fmt: skip
+        """`start` makes the candidates; or, given a socket in a forked child, ends in `serve`."""
+    def close(self) -> None: ...
+    def prepare(
+        self, configs: Sequence[int], keep_going: Callable[[int], bool], /
+    ) -> dict[int, tuple[int, int]]:
+        """Compiles and checks. Gives the registers and shared bytes of those that work."""
+    def compile(self, builds: Sequence[Build], until_s: float, /) -> None: ...
+    def measure(
+        self, shape: Sequence[int], configs: Sequence[int], repeats: int, /
+    ) -> list[float]: ...
+    def launch_s(self) -> float: ...
     def clock_s(self) -> float: ...
+    def failures(self) -> dict[int, Failure]: ...
+    def notes(self) -> list[str]: ...
 
-def nominator(
+def serve(socket: int, make: Callable[[], Candidates], /) -> None:
+    """Answers a Supervisor until it is gone."""
+
+def compile_in_processes(
+    jobs: Sequence[Callable[[], object]],
+    timeout_s: float,
+    finished: Callable[[int, Failure], bool],
+    /,
+) -> bool:
+    """Runs the jobs in forked children. False if `finished` returned that, and so ended it."""
+
+def shortlister(
     table: str,
     recording: _Path,
     configs: Sequence[Mapping[str, Any]],
     anchors: Sequence[Sequence[int]],
     /,
 ) -> Callable[[Sequence[int]], list[int]]:
-    """What gives the configs that are worth a race on a grouped GEMM, the likeliest first."""
+    """What gives the configs that are worth comparing on a grouped GEMM, the likeliest first."""
 
-def run_finals(
-    referee: _Referee,
-    rivals: Sequence[_Steps],
-    nominees: Callable[[int], list[int]],
+def compare_configs(
+    supervisor: Supervisor,
+    baselines: Sequence[Mapping[int, int]],
+    shortlist: Callable[[int], list[int]],
     most_tokens: int,
     held_out: Sequence[int],
     end_s: float,
     /,
-) -> tuple[_Steps, _Steps, list[tuple[int, float, float]], list[int]]:
-    """The steps, their keys, the verdicts, and the sizes that time did not reach."""
+) -> tuple[dict[int, int], dict[int, int], dict[int, float], list[int]]:
+    """By tokens: the schedule, its keys and its speed-ups. Then the sizes left unmeasured."""

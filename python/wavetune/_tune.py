@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavetune import _core
 from wavetune._core import InputError
 from wavetune._device import Device, as_device
 from wavetune._family import Family, Shape, as_family, describe, named_shape
+from wavetune._measure.candidates import Candidates, Provenance
+from wavetune._measure.supervisor import stopwatch, supervised
 from wavetune._options import Options, TuneOptions, read_options
 from wavetune._selector import Selector
 
@@ -43,40 +44,6 @@ class TuneResult:
     _cache_names: Sequence[str] = field(default=(), repr=False)
 
 
-class Provenance(NamedTuple):
-    """Measurements are kept, and built on, under all of these. With no fingerprint, none are."""
-
-    kernel: str
-    fingerprint: str
-    compiler: str
-    cache_policy: str
-    timer: str
-
-
-class Readiness(NamedTuple):
-    config: int
-    failure: str = ""
-    registers: int = 0
-    shared_bytes: int = 0
-
-
-class Measurer(Protocol):
-    """What the core asks; see src/tune/measurer.hpp. Shapes are flat, and configs are indices."""
-
-    family: Family
-    device: Device
-    provenance: Provenance
-    configs: Sequence[Config]
-
-    def prepare(self, order: list[int], keep_going: Callable[[int], bool]) -> list[Readiness]: ...
-    def fits(self, flat: list[int]) -> bool: ...
-    def measure(self, flat: list[int], configs: list[int], repeats: int) -> list[float | None]:
-        """Microseconds; infinity for a config that failed, and None for one that was not run."""
-
-    def launch_s(self) -> float: ...
-    def clock_s(self) -> float: ...
-
-
 def result_of(fields: tuple[Any, ...], options: Options) -> TuneResult:
     table, dropped, warnings, new_shapes, reused_shapes, elapsed_s = fields
     return TuneResult(
@@ -91,24 +58,20 @@ def result_of(fields: tuple[Any, ...], options: Options) -> TuneResult:
 
 
 @dataclass
-class _FunctionMeasurer:
+class _FunctionCandidates(Candidates):
     family: Family
     device: Device
     provenance: Provenance
     configs: Sequence[Config]
     function: Callable[[Shape, Config], float | None]
     accepts: Callable[[Shape], bool]
-    start_s: float = field(default_factory=time.monotonic)
 
-    def prepare(self, order: list[int], keep_going: Callable[[int], bool]) -> list[Readiness]:
-        return [Readiness(config) for config in order]
+    def fits(self, shape: Sequence[int]) -> bool:
+        return bool(self.accepts(named_shape(self.family, shape)))
 
-    def fits(self, flat: list[int]) -> bool:
-        return bool(self.accepts(named_shape(self.family, flat)))
-
-    def measure(self, flat: list[int], configs: list[int], repeats: int) -> list[float | None]:
-        shape = named_shape(self.family, flat)
-        rounds = [[self._once(shape, self.configs[c]) for c in configs] for _ in range(repeats)]
+    def measure(self, shape: Sequence[int], configs: Sequence[int], repeats: int) -> list[float]:
+        named = named_shape(self.family, shape)
+        rounds = [[self._once(named, self.configs[c]) for c in configs] for _ in range(repeats)]
         return [statistics.median(runs) for runs in zip(*rounds, strict=True)]
 
     def _once(self, shape: Shape, config: Config) -> float:
@@ -121,12 +84,6 @@ class _FunctionMeasurer:
                 "it must return microseconds, or None if the config cannot run the shape"
             )
         return float(latency_us)
-
-    def launch_s(self) -> float:
-        return 20e-6
-
-    def clock_s(self) -> float:
-        return time.monotonic() - self.start_s
 
 
 def tune(
@@ -147,10 +104,11 @@ def tune(
     family = as_family(family)
     settings = read_options(family, options, TuneOptions)
     name = getattr(measure, "__name__", "function")
-    measurer = _FunctionMeasurer(
-        family, as_device(device), Provenance(name, version, "", "", ""), configs, measure, fits
+    candidates = _FunctionCandidates(
+        family, as_device(device), Provenance(name, version), configs, measure, fits
     )
-    return result_of(_core.tune(measurer, settings), settings)
+    with supervised(lambda: candidates, family, configs, settings, stopwatch()) as supervisor:
+        return result_of(_core.tune(supervisor, settings), settings)
 
 
 def tune_simulated(family: Family | str, device: str, **options: Unpack[TuneOptions]) -> TuneResult:

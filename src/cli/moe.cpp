@@ -30,7 +30,7 @@ for name in ("wavetune", "torch", "triton"):
     if importlib.util.find_spec(name) is None:
         sys.exit(f"wavetune: {sys.executable} has no package {name}; install WaveTune with pip "
                  "where the engine is, or choose another Python with --python")
-from wavetune._engines import main
+from wavetune._moe import main
 sys.exit(main(sys.argv[1]))
 )";
 

@@ -78,26 +78,26 @@ CudaMeasurer::CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t me
                          cold_weights ? "cold" : "warm", timer_->name()};
 }
 
-class CudaMeasurer::Showing {
+class CudaMeasurer::LaunchScope {
  public:
   /// The check of a config, or else the calls that are queued from now on.
-  Showing(CudaMeasurer& measurer, std::optional<std::size_t> checked) : measurer_(measurer) {
-    const std::scoped_lock lock(measurer_.step_mutex_);
+  LaunchScope(CudaMeasurer& measurer, std::optional<std::size_t> checked) : measurer_(measurer) {
+    const std::scoped_lock lock(measurer_.running_mutex_);
     // Counting down keeps these apart from the markers' numbers.
-    if (checked) measurer_.checking_ = Step{--measurer_.checks_, *checked};
+    if (checked) measurer_.checking_ = Running{--measurer_.checks_, *checked};
     measurer_.first_marker_ = measurer_.timer_->marker().launched() + 1;
   }
 
-  Showing(const Showing&) = delete;
-  Showing& operator=(const Showing&) = delete;
-  ~Showing() {
-    const std::scoped_lock lock(measurer_.step_mutex_);
+  LaunchScope(const LaunchScope&) = delete;
+  LaunchScope& operator=(const LaunchScope&) = delete;
+  ~LaunchScope() {
+    const std::scoped_lock lock(measurer_.running_mutex_);
     measurer_.checking_.reset();
     measurer_.queued_.clear();
   }
 
   void queue(std::optional<std::size_t> config) const {
-    const std::scoped_lock lock(measurer_.step_mutex_);
+    const std::scoped_lock lock(measurer_.running_mutex_);
     measurer_.queued_.push_back(config);
   }
 
@@ -105,33 +105,30 @@ class CudaMeasurer::Showing {
   CudaMeasurer& measurer_;
 };
 
-std::optional<Watched::Step> CudaMeasurer::step() const {
-  const std::scoped_lock lock(step_mutex_);
+std::optional<Candidates::Running> CudaMeasurer::running() const {
+  const std::scoped_lock lock(running_mutex_);
   if (checking_) return checking_;
   const std::uint64_t marker = timer_->marker().reached();
   if (marker < first_marker_ || marker - first_marker_ >= queued_.size()) return std::nullopt;
   const std::optional<std::size_t> config = queued_[marker - first_marker_];
-  return config ? std::optional(Step{marker, *config}) : std::nullopt;
+  return config ? std::optional(Running{marker, *config}) : std::nullopt;
 }
 
 void CudaMeasurer::require_healthy_context() const {
   const int result = driver().synchronize();
   if (result == 0) return;
-  const std::optional<Step> last = step();
+  const std::optional<Running> last = running();
   throw Fault(error_text(result), last ? std::optional(last->config) : std::nullopt);
 }
 
-std::vector<ConfigStatus> CudaMeasurer::prepare(std::span<const std::size_t> configs,
-                                                const KeepGoing& keep_going) {
-  std::vector<ConfigStatus> outcomes;
+void CudaMeasurer::compile(std::span<const Build> builds, const OnCompiled& done) {
   std::vector<Program> programs;
   std::vector<std::vector<std::size_t>> users;
   std::map<std::string, std::size_t> index_of_code;
-  for (const std::size_t config : configs) {
-    Program program = kernel_.program(kernel_.configs[config]);
-    if (std::string reason = misfit(program, subject_.device); !reason.empty()) {
-      on_checked(outcomes.emplace_back(
-          ConfigStatus{config, {}, {Failure::Kind::does_not_fit, std::move(reason)}}));
+  for (std::size_t position = 0; position < builds.size(); ++position) {
+    Program program = kernel_.program(kernel_.configs[builds[position].first]);
+    if (const std::string reason = misfit(program, subject_.device); !reason.empty()) {
+      done(position, {}, {Failure::Kind::does_not_fit, reason});
       continue;
     }
     const auto [code, is_new] = index_of_code.emplace(code_fingerprint(program), programs.size());
@@ -139,59 +136,67 @@ std::vector<ConfigStatus> CudaMeasurer::prepare(std::span<const std::size_t> con
       programs.push_back(std::move(program));
       users.emplace_back();
     }
-    users[code->second].push_back(config);
+    users[code->second].push_back(position);
   }
 
-  compile_in_parallel(
-      programs, subject_.device.architecture,
-      [&](std::size_t program, const Failure& failure) {
-        for (const std::size_t config : users[program]) {
-          outcomes.push_back(failure ? ConfigStatus{config, {}, failure} : admit(config));
-          on_checked(outcomes.back());
-        }
-        return keep_going(
-            std::ranges::count_if(outcomes, std::logical_not(), &ConfigStatus::failure));
-      },
-      compile_timeout_s_);
-  return outcomes;
+  const auto finished = [&](std::size_t program, const Failure& compile_failure) {
+    bool going = true;
+    for (const std::size_t position : users[program]) {
+      Resources resources;
+      const Failure failure =
+          compile_failure ? compile_failure : load(builds[position].first, resources);
+      going = done(position, resources, failure);
+    }
+    return going;
+  };
+  compile_in_parallel(programs, subject_.device.architecture, finished, compile_timeout_s_);
 }
 
-ConfigStatus CudaMeasurer::admit(std::size_t config) {
-  // Made this late, the reference runs while the other programs compile.
+Failure CudaMeasurer::load(std::size_t config, Resources& resources) {
+  // Made here, the reference runs while the other programs compile.
   if (!checker_) checker_.emplace(kernel_);
-  on_checking(config);
-  ConfigStatus outcome{config, {}, {}};
   try {
-    const CompiledKernel compiled(kernel_.program(kernel_.configs[config]));
-    outcome.resources = {compiled.registers(), compiled.shared_bytes(), compiled.wave_blocks()};
-    const std::string mistake = first_mistake(compiled, config);
-    if (mistake.empty()) compiled_[config] = compiled;
-    if (!mistake.empty()) outcome.failure = {Failure::Kind::wrong_result, mistake};
-  } catch (const Fault&) {
-    throw;
+    const CompiledKernel& kernel =
+        compiled_[config].emplace(kernel_.program(kernel_.configs[config]));
+    resources = {kernel.registers(), kernel.shared_bytes(), kernel.wave_blocks()};
+    return {};
   } catch (const Error& error) {
-    outcome.failure = {Failure::Kind::launch_error, error.what()};
+    return {Failure::Kind::launch_error, error.what()};
   }
-  return outcome;
 }
 
-std::string CudaMeasurer::first_mistake(const CompiledKernel& compiled, std::size_t config) {
-  constexpr int kMostBlindRenewals = 3;
-  const auto run = [&](const CompiledKernel& kernel, std::size_t which) {
-    const Showing showing(*this, which);
+std::map<std::size_t, Failure> CudaMeasurer::check(std::span<const std::size_t> configs) {
+  std::map<std::size_t, Failure> failures;
+  for (const std::size_t config : configs) {
     try {
-      return checker_->first_mistake(kernel, kernel_.configs[which]);
+      const std::string mistake = first_mistake(config);
+      if (!mistake.empty()) failures[config] = {Failure::Kind::wrong_result, mistake};
+    } catch (const Fault&) {
+      throw;
+    } catch (const Error& error) {
+      failures[config] = {Failure::Kind::launch_error, error.what()};
+    }
+  }
+  return failures;
+}
+
+std::string CudaMeasurer::first_mistake(std::size_t config) {
+  constexpr int kMostBlindRenewals = 3;
+  const auto run = [&](std::size_t which) {
+    const LaunchScope scope(*this, which);
+    try {
+      return checker_->first_mistake(compiled_[which].value(), kernel_.configs[which]);
     } catch (const Error&) {
       require_healthy_context();
       throw;
     }
   };
-  std::string mistake = run(compiled, config);
+  std::string mistake = run(config);
   // A stray write by an earlier config may have spoilt the inputs. One that was right tells.
-  if (!mistake.empty() && (last_right_ ? !run(*compiled_[*last_right_], *last_right_).empty()
-                                       : blind_renewals_++ < kMostBlindRenewals)) {
+  if (!mistake.empty() &&
+      (last_right_ ? !run(*last_right_).empty() : blind_renewals_++ < kMostBlindRenewals)) {
     checker_.emplace(kernel_);
-    mistake = run(compiled, config);
+    mistake = run(config);
   }
   if (mistake.empty()) last_right_ = config;
   return mistake;
@@ -218,12 +223,12 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
                                                  std::span<const std::size_t> configs,
                                                  std::span<const Peer> peers, int repeats) {
   bind(shape);
-  const Showing showing(*this, std::nullopt);
+  const LaunchScope scope(*this, std::nullopt);
   std::vector<Call> calls;
   std::vector<bool> refused(configs.size() + peers.size(), false);
   for (const std::size_t config : configs) {
     calls.emplace_back([&, config, position = calls.size()] {
-      showing.queue(config);
+      scope.queue(config);
       try {
         kernel_.launch(
             {compiled_[config].value(), kernel_.configs[config], shape, data_.next(), nullptr});
@@ -236,7 +241,7 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
     // A library may compile for a new shape, and the timer would rest for as long again.
     peer(shape, data_.next());
     calls.emplace_back([&] {
-      showing.queue(std::nullopt);
+      scope.queue(std::nullopt);
       peer(shape, data_.next());
     });
   }

@@ -7,7 +7,7 @@
 #include "cuda/checker.hpp"
 #include "cuda/test_data.hpp"
 #include "cuda/timer.hpp"
-#include "measure/watched.hpp"
+#include "measure/candidates.hpp"
 
 namespace wavetune::detail {
 
@@ -15,21 +15,20 @@ namespace wavetune::detail {
 std::string kernel_fingerprint(const CudaKernel& kernel);
 
 /// Throws Fault once a kernel has ruined the context.
-class CudaMeasurer final : public Watched {
+class CudaMeasurer final : public Candidates {
  public:
   /// Throws InputError if a part of `kernel` is missing, and Error if the GPU or NVRTC is.
   CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes,
                double compile_timeout_s = 120);
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
-  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
-                                    const KeepGoing& keep_going) override;
+  void compile(std::span<const Build> builds, const OnCompiled& done) override;
+  std::map<std::size_t, Failure> check(std::span<const std::size_t> configs) override;
   [[nodiscard]] bool fits(const Shape& shape) const override;
   /// Throws OutOfMemory if the data finds no room, even with that of earlier shapes freed.
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;
-  [[nodiscard]] double clock_s() const override { return stopwatch_.seconds(); }
-  [[nodiscard]] std::optional<Step> step() const override;
+  [[nodiscard]] std::optional<Running> running() const override;
 
   /// Another implementation of the same operation, such as a vendor's.
   using Peer = std::function<void(const Shape&, std::span<void* const> buffers)>;
@@ -39,15 +38,14 @@ class CudaMeasurer final : public Watched {
                                      std::span<const Peer> peers, int repeats);
 
  private:
-  /// Shows in `step` which config the GPU is on, for as long as it lives.
-  class Showing;
+  /// For as long as it lives, `running` tells which config the GPU is on.
+  class LaunchScope;
 
-  ConfigStatus admit(std::size_t config);
-  std::string first_mistake(const CompiledKernel& compiled, std::size_t config);
+  Failure load(std::size_t config, Resources& resources);
+  std::string first_mistake(std::size_t config);
   void bind(const Shape& shape);
   void require_healthy_context() const;
 
-  Stopwatch stopwatch_;
   CudaKernel kernel_;
   Subject subject_;
   bool cold_weights_;
@@ -61,8 +59,8 @@ class CudaMeasurer final : public Watched {
   std::optional<std::size_t> last_right_;
   int blind_renewals_ = 0;
 
-  mutable std::mutex step_mutex_;
-  std::optional<Step> checking_;
+  mutable std::mutex running_mutex_;
+  std::optional<Running> checking_;
   std::uint64_t checks_ = 0;
   /// The config of each call that is being timed, from the marker `first_marker_` on.
   std::vector<std::optional<std::size_t>> queued_;

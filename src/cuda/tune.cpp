@@ -16,13 +16,19 @@ Device peek_device() {
 
 std::unique_ptr<Measurer> supervised_measurer(const CudaKernel& kernel, const TuneOptions& options,
                                               bool remembers) {
+  const CandidatesMaker here = [kernel, options] {
+    return std::make_unique<CudaMeasurer>(kernel, options.cold_weights, options.memory_limit_bytes,
+                                          options.compile_timeout_s);
+  };
+  const CandidatesMaker in_worker = [kernel, here, limit_s = options.kernel_timeout_s] {
+    return start_worker(kernel.family, kernel.configs,
+                        [&](const Channel& channel) { serve(channel, here, limit_s); });
+  };
+  const bool can_fork = !driver_started();
   return std::make_unique<Supervisor>(
-      kernel.family, kernel.configs,
-      [kernel, options] {
-        return std::make_unique<CudaMeasurer>(
-            kernel, options.cold_weights, options.memory_limit_bytes, options.compile_timeout_s);
-      },
-      Supervisor::Terms{!driver_started(), remembers, timeouts_of(options)});
+      can_fork ? in_worker : here,
+      Supervisor::Policy{
+          .in_worker = can_fork, .remembers = remembers, .timeouts = timeouts_of(options)});
 }
 
 }  // namespace detail

@@ -1,83 +1,41 @@
 // A forked child, and messages to and from it.
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
-#include <cstring>
 #include <functional>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
-#include <vector>
 
 namespace wavetune::detail {
 
-/// Values, read in the order in which they were put. Both ends are the same program, so plain
-/// values cross as their bytes.
-class Message {
- public:
-  template <typename... Values>
-  static Message of(const Values&... values) {
-    Message message;
-    (message.put(values), ...);
-    return message;
-  }
-
-  template <typename Value>
-  Value take() {
-    Value value{};
-    if constexpr (std::is_trivially_copyable_v<Value>) {
-      read(&value, sizeof value);
-    } else {
-      value.resize(take<std::size_t>());
-      read(value.data(), std::span(value).size_bytes());
-    }
-    return value;
-  }
-
- private:
-  friend class Channel;
-
-  /// A plain value, or a string or vector of them.
-  template <typename Value>
-  void put(const Value& value) {
-    if constexpr (std::is_trivially_copyable_v<Value>) {
-      bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
-    } else {
-      put(value.size());
-      bytes_.append(reinterpret_cast<const char*>(value.data()), std::span(value).size_bytes());
-    }
-  }
-
-  void read(void* to, std::size_t count) {
-    offset_ += bytes_.copy(static_cast<char*>(to), count, offset_);
-  }
-
-  std::string bytes_;
-  std::size_t offset_ = 0;
+/// What an interpreter that hosts this library has to do itself.
+struct ProcessHooks {
+  std::function<pid_t()> fork = ::fork;
+  /// Called when a signal may have come during a wait for a child. It may throw.
+  std::function<void()> on_signal = [] {};
 };
 
-/// One end of a connection. It does not own the socket.
-class Channel {
- public:
-  explicit Channel(int socket = -1) : socket_(socket) {}
+/// One end of a connection, whose socket it does not own. Messages are JSON values in their binary
+/// form, CBOR, which can also hold infinity and raw bytes.
+struct Channel {
+  int socket = -1;
+  std::function<void()> on_signal = [] {};
 
   /// If the other end is gone, the next `receive` finds out.
-  void send(const Message& message) const;
+  void send(const nlohmann::json& message) const;
   /// Waits. Nothing once the other end is gone.
-  [[nodiscard]] std::optional<Message> receive() const;
-  [[nodiscard]] int socket() const { return socket_; }
-
- private:
-  int socket_;
+  [[nodiscard]] std::optional<nlohmann::json> receive() const;
 };
 
 /// Outlives neither this object nor the thread that made it, however that ends.
 class ChildProcess {
  public:
-  /// `serve` runs in the child, on a copy of this process's memory.
-  explicit ChildProcess(const std::function<void(const Channel&)>& serve);
+  /// Runs in the child, on a copy of this process's memory.
+  using Main = std::function<void(const Channel&)>;
+
+  explicit ChildProcess(const Main& main, const ProcessHooks& hooks = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -85,6 +43,8 @@ class ChildProcess {
   [[nodiscard]] const Channel& channel() const { return channel_; }
   [[nodiscard]] bool alive() const { return pid_ > 0; }
 
+  /// Kills it and the programs that it started, without waiting.
+  void kill() const;
   /// Kills it if need be, and says how it ended: "its process died (Segmentation fault)".
   std::string stop();
 

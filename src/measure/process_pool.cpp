@@ -6,38 +6,44 @@
 #include <algorithm>
 #include <deque>
 #include <list>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <vector>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "measure/child_process.hpp"
 
 namespace wavetune::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using Ending = JobResult::Ending;
+using Json = nlohmann::json;
 using Job = std::function<std::string(std::size_t)>;
 
 /// Jobs handed to a child ahead of time keep it busy while the caller handles results.
 constexpr std::size_t kQueuedJobs = 3;
+constexpr std::size_t kMostChildren = 32;
 
 void serve(const Channel& channel, const Job& job) {
-  while (std::optional<Message> request = channel.receive()) {
+  while (const std::optional<Json> request = channel.receive()) {
+    JobResult result;
     try {
-      channel.send(Message::of(Ending::returned, job(request->take<std::size_t>())));
+      result.bytes = job(*request);
     } catch (const std::exception& error) {
-      channel.send(Message::of(Ending::threw, std::string(error.what())));
+      result = {Ending::threw, error.what()};
     }
+    channel.send({result.ending, Json::binary({result.bytes.begin(), result.bytes.end()})});
   }
 }
 
 class Child {
  public:
-  explicit Child(const Job& job) : process_([&](const Channel& channel) { serve(channel, job); }) {}
+  Child(const Job& job, const ProcessHooks& hooks)
+      : process_([&](const Channel& channel) { serve(channel, job); }, hooks) {}
 
-  [[nodiscard]] int socket() const { return process_.channel().socket(); }
+  void kill() const { process_.kill(); }
+  [[nodiscard]] int socket() const { return process_.channel().socket; }
   [[nodiscard]] bool alive() const { return process_.alive(); }
   /// The first is running.
   [[nodiscard]] const std::deque<std::size_t>& jobs() const { return jobs_; }
@@ -45,7 +51,7 @@ class Child {
   void give(std::size_t job) {
     if (jobs_.empty()) started_ = Clock::now();
     jobs_.push_back(job);
-    process_.channel().send(Message::of(job));
+    process_.channel().send(job);
   }
 
   /// The running job's result, if it has ended one way or another.
@@ -69,9 +75,10 @@ class Child {
 
  private:
   JobResult receive() {
-    std::optional<Message> reply = process_.channel().receive();
+    const std::optional<Json> reply = process_.channel().receive();
     if (!reply) return {Ending::crashed, process_.stop()};
-    return {reply->take<Ending>(), reply->take<std::string>()};
+    const Json::binary_t& bytes = reply->at(1).get_binary();
+    return {reply->at(0), {bytes.begin(), bytes.end()}};
   }
 
   ChildProcess process_;
@@ -85,23 +92,24 @@ std::size_t usable_cores() {
 }
 
 /// Round by round, so that the first jobs start first.
-void deal(std::deque<std::size_t>& waiting, std::list<Child>& children) {
-  for (std::size_t depth = 0; depth < kQueuedJobs; ++depth) {
+void deal(std::deque<std::size_t>& waiting, std::list<Child>& children, std::size_t rounds) {
+  for (std::size_t depth = 0; depth < rounds; ++depth) {
     for (Child& child : children) {
-      if (waiting.empty() || child.jobs().size() > depth) continue;
+      // The last jobs go to whichever child is idle first, so that all end at about one time.
+      const std::size_t kept_back = depth == 0 ? 0 : 2 * children.size();
+      if (waiting.size() <= kept_back || child.jobs().size() > depth) continue;
       child.give(waiting.front());
       waiting.pop_front();
     }
   }
 }
 
-void wait_for_any(const std::list<Child>& children) {
-  constexpr int kTimeoutCheckMs = 100;
+void wait_for_any(const std::list<Child>& children, int most_ms) {
   std::vector<pollfd> sockets;
   for (const Child& child : children) {
     if (!child.jobs().empty()) sockets.push_back({child.socket(), POLLIN, 0});
   }
-  poll(sockets.data(), sockets.size(), kTimeoutCheckMs);
+  poll(sockets.data(), sockets.size(), most_ms);
 }
 
 }  // namespace
@@ -115,23 +123,35 @@ Failure compile_failure(const JobResult& result) {
 }
 
 void run_in_processes(std::size_t count, std::chrono::milliseconds limit, const Job& job,
-                      const std::function<bool(std::size_t, const JobResult&)>& finished) {
+                      const std::function<bool(std::size_t, const JobResult&)>& finished,
+                      const ProcessHooks& hooks) {
   const std::vector<std::size_t> all = indices(count);
   std::deque<std::size_t> waiting(all.begin(), all.end());
   std::list<Child> children;
   for (std::size_t left = count; left > 0;) {
-    while (children.size() < std::min(usable_cores(), left)) children.emplace_back(job);
-    deal(waiting, children);
-    wait_for_any(children);
+    // One at a time: a fork is dear in a large process, and quick jobs need few.
+    bool grows = !waiting.empty() && children.size() < std::min(usable_cores(), kMostChildren);
+    try {
+      if (grows) children.emplace_back(job, hooks);
+    } catch (const Error& error) {
+      // Fewer children will do. With none, the next job fails as if it had thrown this.
+      grows = children.empty();
+      if (grows) left = finished(waiting.front(), {Ending::threw, error.what()}) ? left - 1 : 0;
+      if (grows) waiting.pop_front();
+    }
+    deal(waiting, children, grows ? 1 : kQueuedJobs);
+    wait_for_any(children, grows ? 0 : 100);
+    hooks.on_signal();
     for (Child& child : children) {
-      const auto ended = child.take(limit);
-      if (!ended) continue;
-      --left;
-      if (!finished(ended->first, ended->second)) return;
+      while (const auto ended = left > 0 && child.alive() ? child.take(limit) : std::nullopt) {
+        left = finished(ended->first, ended->second) ? left - 1 : 0;
+      }
       if (!child.alive()) waiting.insert(waiting.begin(), child.jobs().begin(), child.jobs().end());
     }
     children.remove_if([](const Child& child) { return !child.alive(); });
   }
+  // All are killed before any is waited for, so that they exit side by side.
+  for (const Child& child : children) child.kill();
 }
 
 }  // namespace wavetune::detail

@@ -1,10 +1,11 @@
-// Runs independent jobs in forked children, one for each core.
+// Runs independent jobs in forked children, one for each core, up to 32.
 #pragma once
 
 #include <chrono>
 #include <functional>
 #include <string>
 
+#include "measure/child_process.hpp"
 #include "tune/failure.hpp"
 
 namespace wavetune::detail {
@@ -27,6 +28,7 @@ Failure compile_failure(const JobResult& result);
 /// child outlives the call, or this process.
 void run_in_processes(std::size_t count, std::chrono::milliseconds limit,
                       const std::function<std::string(std::size_t)>& job,
-                      const std::function<bool(std::size_t, const JobResult&)>& finished);
+                      const std::function<bool(std::size_t, const JobResult&)>& finished,
+                      const ProcessHooks& hooks = {});
 
 }  // namespace wavetune::detail

@@ -1,201 +1,163 @@
 #include "measure/worker.hpp"
 
-#include "measure/child_process.hpp"
+#include "measure/watchdog.hpp"
+#include "store/json_types.hpp"
 
 namespace wavetune::detail {
+
+// NOLINTBEGIN: the macros' expansions are not ours to tidy.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resources, registers, shared_bytes, wave_blocks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Costs, launch_s)
+// NOLINTEND
+
 namespace {
 
-using Configs = std::vector<std::size_t>;
+using Json = nlohmann::json;
+using Configs = std::span<const std::size_t>;
 
-enum class Ask { prepare, fits, measure };
-enum class Reply { answer, checking, checked, keep_going, fault, out_of_memory, bad_input, error };
+// A request is one of these and its arguments. A reply is one of the next and its content.
+enum class Ask { compile, check, measure, fits, costs, failures };
+enum class Reply { answer, compiled, fault, out_of_memory, bad_input, error };
 
-Message describe(const Device& d, const Provenance& p, const Costs& costs) {
-  return Message::of(Reply::answer, d.name, d.architecture, d.sms, d.warp_threads, d.threads_per_sm,
-                     d.blocks_per_sm, d.registers_per_sm, d.shared_bytes_per_sm,
-                     d.shared_bytes_per_block, d.l2_bytes, p.kernel, p.kernel_fingerprint,
-                     p.compiler, p.cache_policy, p.timer, costs);
-}
-
-template <typename... Fields>
-void take_into(Message& message, Fields&... fields) {
-  ((fields = message.take<Fields>()), ...);
-}
-
-void take_description(Message message, Device& d, Provenance& p, Costs& costs) {
-  take_into(message, d.name, d.architecture, d.sms, d.warp_threads, d.threads_per_sm,
-            d.blocks_per_sm, d.registers_per_sm, d.shared_bytes_per_sm, d.shared_bytes_per_block,
-            d.l2_bytes, p.kernel, p.kernel_fingerprint, p.compiler, p.cache_policy, p.timer, costs);
-}
-
-Message fault_message(const Fault& fault) {
-  return Message::of(Reply::fault, std::string(fault.what()), fault.suspect.has_value(),
-                     fault.suspect.value_or(0), fault.hang);
+Json reply_to(const Fault& fault) {
+  return {Reply::fault, fault.what(), fault.suspect ? Json(*fault.suspect) : Json(), fault.hang};
 }
 
 /// What `work` returns, or what it throws.
-Message outcome_of(const std::function<Message()>& work) {
+Json reply_to(const std::function<Json()>& work) {
   try {
-    return work();
+    return {Reply::answer, work()};
   } catch (const Fault& fault) {
-    return fault_message(fault);
+    return reply_to(fault);
   } catch (const OutOfMemory& error) {
-    return Message::of(Reply::out_of_memory, std::string(error.what()));
+    return {Reply::out_of_memory, error.what()};
   } catch (const InputError& error) {
-    return Message::of(Reply::bad_input, std::string(error.what()));
+    return {Reply::bad_input, error.what()};
   } catch (const std::exception& error) {
-    return Message::of(Reply::error, std::string(error.what()));
+    return {Reply::error, error.what()};
   }
 }
 
-/// The next answer. Notices that come before it go to `notice`.
-Message await(ChildProcess& child, const std::function<void(Reply, Message&)>& notice = {}) {
-  while (std::optional<Message> message = child.channel().receive()) {
-    switch (const auto reply = message->take<Reply>()) {
+/// The next answer. Builds that end before it go to `done`, whose verdict is sent back.
+Json await(ChildProcess& child, const Candidates::OnCompiled& done = {}) {
+  while (const std::optional<Json> message = child.channel().receive()) {
+    const Json& reply = *message;
+    switch (reply[0].get<Reply>()) {
       case Reply::answer:
-        return std::move(*message);
-      case Reply::fault: {
-        std::string cause;
-        bool known = false;
-        std::size_t suspect = 0;
-        bool hang = false;
-        take_into(*message, cause, known, suspect, hang);
+        return reply[1];
+      case Reply::compiled:
+        child.channel().send(done(reply[1], reply[2], reply[3]));
+        break;
+      case Reply::fault:
         child.stop();
-        throw Fault(cause, known ? std::optional(suspect) : std::nullopt, hang);
-      }
+        throw Fault(reply[1],
+                    reply[2].is_null() ? std::nullopt : std::optional(reply[2].get<std::size_t>()),
+                    reply[3]);
       case Reply::out_of_memory:
-        throw OutOfMemory(message->take<std::string>());
+        throw OutOfMemory(reply[1].get<std::string>());
       case Reply::bad_input:
-        throw InputError(message->take<std::string>());
+        throw InputError(reply[1].get<std::string>());
       case Reply::error:
-        throw Error(message->take<std::string>());
-      default:
-        notice(reply, *message);
+        throw Error(reply[1].get<std::string>());
     }
   }
   throw Fault(child.stop());
 }
 
-/// The child's side.
-class Server {
+Json answer(Candidates& candidates, const Json& request, const Candidates::OnCompiled& done) {
+  switch (request[0].get<Ask>()) {
+    case Ask::compile:
+      candidates.compile(request[1].get<std::vector<Candidates::Build>>(), done);
+      return {};
+    case Ask::check:
+      return candidates.check(request[1].get<std::vector<std::size_t>>());
+    case Ask::measure:
+      return candidates.measure(request[1].get<Shape>(), request[2].get<std::vector<std::size_t>>(),
+                                request[3]);
+    case Ask::fits:
+      return candidates.fits(request[1].get<Shape>());
+    case Ask::costs:
+      return candidates.costs();
+    default:
+      return candidates.failures();
+  }
+}
+
+class RemoteCandidates final : public Candidates {
  public:
-  explicit Server(const Channel& channel) : channel_(channel) {}
-
-  void run(const WatchedMaker& make, double kernel_timeout_s) {
-    send(outcome_of([&] {
-      measurer_ = make().release();
-      const Subject& subject = measurer_->subject();
-      return describe(subject.device, subject.provenance, measurer_->costs());
-    }));
-    if (measurer_ == nullptr) return;
-    measurer_->on_checking = [&](std::size_t config) {
-      send(Message::of(Reply::checking, config));
-    };
-    measurer_->on_checked = [&](const ConfigStatus& outcome) {
-      send(Message::of(Reply::checked, outcome.config, outcome.resources, outcome.failure.kind,
-                       outcome.failure.reason));
-    };
-    const Watchdog watchdog(*measurer_, kernel_timeout_s,
-                            [&](const Fault& fault) { send(fault_message(fault)); });
-    while (std::optional<Message> request = channel_.receive()) {
-      send(outcome_of([&] { return answer(*request); }));
-    }
+  RemoteCandidates(Subject subject, const ChildProcess::Main& main, const ProcessHooks& hooks)
+      : subject_(std::move(subject)), child_(main, hooks) {
+    std::tie(subject_.device, subject_.provenance, checks_together_) =
+        await(child_).get<std::tuple<Device, Provenance, bool>>();
   }
 
- private:
-  void send(const Message& message) {
-    const std::scoped_lock lock(mutex_);
-    channel_.send(message);
+  void compile(std::span<const Build> builds, const OnCompiled& done) override {
+    ask({Ask::compile, builds}, done);
   }
-
-  Message answer(Message& request) {
-    const auto ask = request.take<Ask>();
-    if (ask == Ask::prepare) {
-      measurer_->prepare(request.take<Configs>(), [&](std::size_t usable) {
-        send(Message::of(Reply::keep_going, usable));
-        std::optional<Message> verdict = channel_.receive();
-        return verdict && verdict->take<bool>();
-      });
-      return Message::of(Reply::answer);
-    }
-    const auto shape = request.take<Shape>();
-    if (ask == Ask::fits) return Message::of(Reply::answer, measurer_->fits(shape));
-    const auto configs = request.take<Configs>();
-    return Message::of(Reply::answer, measurer_->measure(shape, configs, request.take<int>()));
+  std::map<std::size_t, Failure> check(Configs configs) override {
+    return ask({Ask::check, configs});
   }
-
-  const Channel& channel_;
-  std::mutex mutex_;
-  /// Ends with the process: its destructor would wait for a kernel that hangs.
-  Watched* measurer_ = nullptr;
-};
-
-class StandIn final : public Watched {
- public:
-  StandIn(Subject subject, const WatchedMaker& make, double kernel_timeout_s)
-      : subject_(std::move(subject)),
-        child_([&](const Channel& channel) { Server(channel).run(make, kernel_timeout_s); }) {
-    take_description(await(child_), subject_.device, subject_.provenance, costs_);
+  std::vector<double> measure(const Shape& shape, Configs configs, int repeats) override {
+    return ask({Ask::measure, shape, configs, repeats});
   }
-
+  [[nodiscard]] bool fits(const Shape& shape) const override { return ask({Ask::fits, shape}); }
+  [[nodiscard]] Costs costs() const override { return ask({Ask::costs}); }
+  [[nodiscard]] std::map<std::size_t, Failure> failures() const override {
+    return ask({Ask::failures});
+  }
   [[nodiscard]] const Subject& subject() const override { return subject_; }
-  [[nodiscard]] Costs costs() const override { return costs_; }
-  [[nodiscard]] double clock_s() const override { return stopwatch_.seconds(); }
-
-  std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
-                                    const KeepGoing& keep_going) override {
-    std::vector<ConfigStatus> outcomes;
-    child_.channel().send(Message::of(Ask::prepare, Configs(configs.begin(), configs.end())));
-    await(child_, [&](Reply reply, Message& notice) {
-      if (reply == Reply::checking) {
-        on_checking(notice.take<std::size_t>());
-      } else if (reply == Reply::checked) {
-        ConfigStatus& outcome = outcomes.emplace_back();
-        take_into(notice, outcome.config, outcome.resources, outcome.failure.kind,
-                  outcome.failure.reason);
-        on_checked(outcome);
-      } else {
-        child_.channel().send(Message::of(keep_going(notice.take<std::size_t>())));
-      }
-    });
-    return outcomes;
-  }
-
-  [[nodiscard]] bool fits(const Shape& shape) const override {
-    child_.channel().send(Message::of(Ask::fits, shape));
-    return await(child_).take<bool>();
-  }
-
-  std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
-                              int repeats) override {
-    child_.channel().send(
-        Message::of(Ask::measure, shape, Configs(configs.begin(), configs.end()), repeats));
-    return await(child_).take<std::vector<double>>();
-  }
+  [[nodiscard]] bool checks_together() const override { return checks_together_; }
 
  private:
-  Stopwatch stopwatch_;
+  Json ask(Json::initializer_list_t request, const OnCompiled& done = {}) const {
+    child_.channel().send(Json::array(request));
+    return await(child_, done);
+  }
+
   Subject subject_;
-  Costs costs_;
+  bool checks_together_ = false;
   mutable ChildProcess child_;
 };
 
 }  // namespace
 
-std::unique_ptr<Watched> start_worker(const Family& family, const std::vector<Config>& configs,
-                                      const WatchedMaker& make, double kernel_timeout_s) {
-  return std::make_unique<StandIn>(Subject{family, {}, {}, configs}, make, kernel_timeout_s);
+void serve(const Channel& channel, const CandidatesMaker& make, double kernel_timeout_s) {
+  // It ends with the process: its destructor would wait for a kernel that hangs.
+  Candidates* candidates = nullptr;
+  channel.send(reply_to([&] {
+    candidates = make().release();
+    const Subject& subject = candidates->subject();
+    return Json{subject.device, subject.provenance, candidates->checks_together()};
+  }));
+  if (candidates == nullptr) return;
+  std::mutex mutex;
+  const auto send = [&](const Json& reply) {
+    const std::scoped_lock lock(mutex);
+    channel.send(reply);
+  };
+  const auto done = [&](std::size_t position, const Resources& resources, const Failure& failure) {
+    send({Reply::compiled, position, resources, failure});
+    return channel.receive().value_or(false).get<bool>();
+  };
+  const std::jthread watchdog = start_watchdog(*candidates, kernel_timeout_s,
+                                               [&](const Fault& fault) { send(reply_to(fault)); });
+  while (const std::optional<Json> request = channel.receive()) {
+    send(reply_to([&] { return answer(*candidates, *request, done); }));
+  }
+}
+
+std::unique_ptr<Candidates> start_worker(const Family& family, const std::vector<Config>& configs,
+                                         const ChildProcess::Main& main,
+                                         const ProcessHooks& hooks) try {
+  return std::make_unique<RemoteCandidates>(Subject{family, {}, {}, configs}, main, hooks);
+} catch (const Fault& fault) {
+  fail("the tuning worker was lost: {}", fault.what());
 }
 
 Device read_in_child(const std::function<Device()>& read) {
-  ChildProcess child([&](const Channel& channel) {
-    channel.send(outcome_of([&] { return describe(read(), {}, {}); }));
-  });
-  Device device;
-  Provenance provenance;
-  Costs costs;
-  take_description(await(child), device, provenance, costs);
-  return device;
+  ChildProcess child([&](const Channel& channel) { channel.send(reply_to(read)); });
+  return await(child);
 }
 
 }  // namespace wavetune::detail

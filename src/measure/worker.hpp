@@ -1,15 +1,20 @@
-// A measurer in a child process.
+// Candidates in a child process, the worker.
 #pragma once
 
-#include "measure/watched.hpp"
+#include "measure/candidates.hpp"
+#include "measure/child_process.hpp"
 
 namespace wavetune::detail {
 
-/// Forks a child that calls `make`, and returns a stand-in for what it made, whose family and
-/// configs must be the given ones. The child's exceptions are thrown again here. If it dies, or one
-/// step outlasts `kernel_timeout_s`, the stand-in throws Fault.
-std::unique_ptr<Watched> start_worker(const Family& family, const std::vector<Config>& configs,
-                                      const WatchedMaker& make, double kernel_timeout_s);
+/// The worker's side: calls `make`, and answers for what it made until the parent is gone.
+void serve(const Channel& channel, const CandidatesMaker& make, double kernel_timeout_s);
+
+/// Forks a worker that runs `main`, which must end up in `serve` with this family and these
+/// configs. The result passes each call on, and throws again what the worker threw. It throws Fault
+/// if the worker dies or a launch times out.
+std::unique_ptr<Candidates> start_worker(const Family& family, const std::vector<Config>& configs,
+                                         const ChildProcess::Main& main,
+                                         const ProcessHooks& hooks = {});
 
 /// Calls `read` in a forked child, so that this process need not start the driver.
 Device read_in_child(const std::function<Device()>& read);

@@ -74,6 +74,12 @@ Config config_from(nb::handle mapping) {
   return config;
 }
 
+std::vector<Config> configs_from(nb::handle mappings) {
+  std::vector<Config> configs;
+  for (const nb::handle mapping : mappings) configs.push_back(config_from(mapping));
+  return configs;
+}
+
 TuneOptions options_from(nb::handle options) {
   TuneOptions result;
   result.model = field<std::string>(options, "model") == "bilinear" ? Model::bilinear : Model::wave;

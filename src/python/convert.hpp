@@ -21,6 +21,7 @@ std::int64_t integer_from(nb::handle value, std::string_view what);
 Family family_from(nb::handle family);
 detail::Device device_from(nb::handle device);
 Config config_from(nb::handle mapping);
+std::vector<Config> configs_from(nb::handle mappings);
 TuneOptions options_from(nb::handle options);
 
 nb::dict to_python(const Config& config);
@@ -34,9 +35,16 @@ Value field(nb::handle owner, const char* name) {
   return nb::cast<Value>(owner.attr(name));
 }
 
+/// Throws what a signal's handler raises, such as KeyboardInterrupt. It takes the GIL.
+inline void check_signals() {
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bind_call_key(nb::module_& module);
 void bind_kernels(nb::module_& module);
-void bind_keys(nb::module_& module);
+void bind_measure(nb::module_& module);
+void bind_moe_file(nb::module_& module);
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);
 

@@ -29,10 +29,7 @@ void bind_errors(nb::module_& module) {
 
 nb::object with_lock(const std::string& name, const nb::callable& work) {
   const nb::gil_scoped_release release;
-  const detail::CacheLock lock(name, [] {
-    const nb::gil_scoped_acquire acquire;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
+  const detail::CacheLock lock(name, check_signals);
   const nb::gil_scoped_acquire acquire;
   return work();
 }
@@ -43,9 +40,7 @@ void bind_families(nb::module_& module) {
   });
   module.def("validate_family", [](nb::handle family) { family_from(family); });
   module.def("validate_configs", [](nb::handle family, nb::handle mappings) {
-    std::vector<Config> configs;
-    for (const nb::handle mapping : mappings) configs.push_back(config_from(mapping));
-    detail::validate_configs(family_from(family), configs);
+    detail::validate_configs(family_from(family), configs_from(mappings));
   });
   module.def("parameter_name", [](nb::handle family, const std::string& name) {
     return detail::parameter_name(family_from(family), name);
@@ -73,7 +68,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_families(module);
   python::bind_call_key(module);
   python::bind_kernels(module);
-  python::bind_keys(module);
+  python::bind_measure(module);
+  python::bind_moe_file(module);
   python::bind_selector(module);
   python::bind_tuner(module);
   module.def("named_device",

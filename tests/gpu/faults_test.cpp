@@ -83,7 +83,8 @@ TEST_P(Faults, AConfigThatSpoilsTheInputsGetsNoOtherDropped) {
 TEST_P(Faults, InAProcessThatStartedCudaAFaultIsNamedAndTheNextRunGoesOn) {
   const Finished first = run("inside 1:200000");
   EXPECT_EQ(first.status, 1);
-  EXPECT_THAT(first.err, ContainsRegex("flaw=1 from=200000] faults on count=.*run it again"));
+  EXPECT_THAT(first.err,
+              ContainsRegex("flaw=1 from=200000] of faulty faults on count=.*run it again"));
   const Finished second = run("inside 1:200000");
   ASSERT_EQ(second.status, 0) << second.err;
   EXPECT_THAT(lines(second, "dropped"), ElementsAre(HasSubstr("flaw=1")));

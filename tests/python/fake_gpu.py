@@ -1,10 +1,16 @@
 """A Triton driver with no GPU behind it. Kernels are really compiled; a Python function stands in
 for each launch, on CPU tensors, and says how long the launch took."""
 
+import multiprocessing
+import pickle
 from types import SimpleNamespace
 
 import torch
 from triton.backends.compiler import GPUTarget
+
+from wavetune import _core
+from wavetune._measure import supervisor
+from wavetune._triton.watch import GpuWatch
 
 # The backend, its architecture and warp size, then SMs and shared memory for a block.
 MODELS = {
@@ -16,6 +22,16 @@ MODELS = {
 }
 
 
+def fork_workers(patch):
+    """A worker stays a forked copy of this process, which has the fake GPU."""
+
+    def serve(job, socket):
+        torch.set_num_threads(1)  # The pool's threads are not in the copy.
+        _core.serve(socket, pickle.loads(job))
+
+    patch(supervisor, "_become_worker", serve)
+
+
 class FakeGpu:
     """Is at once the driver, its `utils` and its device interface."""
 
@@ -25,13 +41,27 @@ class FakeGpu:
         self.target = GPUTarget(*target)
         self.stand_in = stand_in
         self.utils = self
-        self.now_us = 0.0
+        self._now_us = multiprocessing.RawValue("d")
         self.capturing = False
         self.launches = []
         self.loads = 0
         self.most_threads = 1024
         # What a stand-in can set. As on a real GPU, either shows only when the host waits.
         self.ruined = self.spinning = False
+
+    @property
+    def now_us(self):
+        """Forked workers share this clock."""
+        return self._now_us.value
+
+    @now_us.setter
+    def now_us(self, value):
+        self._now_us.value = value
+
+    def stop_marking_at_a_fault(self, patch):
+        """The host goes on queueing after the GPU has stopped."""
+        mark = GpuWatch._mark
+        patch(GpuWatch, "_mark", lambda *given: self.ruined or self.spinning or mark(*given))
 
     def get_current_target(self):
         return self.target

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 import triton
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import MockTensor
@@ -17,17 +16,17 @@ from triton.runtime.jit import MockTensor
 from wavetune import _core
 from wavetune._core import Error, InputError
 from wavetune._family import named_shape
-from wavetune._options import TuneOptions
+from wavetune._options import Options, TuneOptions
 from wavetune._serving import TuningWarning, is_serving
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker, Launched, awaited
 from wavetune._triton.kernel import Arguments
+from wavetune._triton.kernel_candidates import KernelCandidates
 from wavetune._triton.region import Region
-from wavetune._triton.runs import Hooks
+from wavetune._triton.runs import Hooks, misfit
 from wavetune._triton.runtime import current_runtime, device_reader
 from wavetune._triton.signature import Key
-from wavetune._triton.variant import Manner, Variant
-from wavetune._triton.worker import tune_in_worker
+from wavetune._triton.table import DecoratorOptions, KernelTable
 from wavetune._tune import TuneResult
 
 
@@ -55,8 +54,10 @@ class Autotuner(triton.runtime.Autotuner):
         self._read_shape = description.read_shape
         self._read_key = description.signature.key
         self._settings = description.space.settings
-        self._manner = Manner(Hooks(self.pre_hook, self.post_hook), self._do_bench, keep_tables)
-        self._variants: dict[tuple[int, Key], Variant] = {}
+        self._decorator = DecoratorOptions(
+            Hooks(self.pre_hook, self.post_hook), self._do_bench, keep_tables
+        )
+        self._tables: dict[tuple[int, Key], KernelTable] = {}
         self._lock = threading.RLock()
 
     def _current_device(self) -> int:
@@ -76,14 +77,14 @@ class Autotuner(triton.runtime.Autotuner):
             raise Launched(arguments)
         try:
             shape = self._read_shape(arguments)
-            variant = self._variants[self._current_device(), self._read_key(arguments, shape)]
-            index = variant.look_up(shape)
+            table = self._tables[self._current_device(), self._read_key(arguments, shape)]
+            index = table.look_up(shape)
         except Exception:
             # The slow way says what is wrong, if anything is.
             index = None
         if index is None:
-            variant = self._variant(arguments, {})
-            index = variant.pick(arguments)
+            table = self._ready_table(arguments, {})
+            index = table.pick(arguments)
 
         self.best_config = config = self.configs[index]
         if config.pre_hook is not None:
@@ -91,42 +92,44 @@ class Autotuner(triton.runtime.Autotuner):
         try:
             return self.fn.run(*args, **kwargs, **self._settings[index])
         except OutOfResources as error:
-            variant.rule_out(index, f"does not fit: {error}")
+            table.rule_out(index, misfit(error))
             return self.run(*args, **kwargs)
 
-    def _find(self, call: Arguments, given: Mapping[str, Any]) -> Variant:
+    def _find(self, call: Arguments, given: Mapping[str, Any]) -> KernelTable:
         key = (self._current_device(), self._description.key_of(call))
-        if key not in self._variants:
+        if key not in self._tables:
             for name in self._description.space.parameters:
                 if name in call and name not in self._defaults:
                     raise InputError(f"{name} is in the configs, so a call cannot pass it too")
             runtime = current_runtime(self._description.kernel.interpreted)
-            self._variants[key] = Variant(self._description, self._manner, runtime, call, given)
-        return self._variants[key]
+            self._tables[key] = KernelTable(
+                self._description, self._decorator, runtime, call, given
+            )
+        return self._tables[key]
 
-    def _obstacle(self, variant: Variant) -> str:
+    def _obstacle(self, table: KernelTable) -> str:
         if is_serving():
             return "this process is serving"
-        return "a graph is being captured" if variant.runtime.capturing() else ""
+        return "a graph is being captured" if table.runtime.capturing() else ""
 
-    def _variant(self, call: Arguments, given: Mapping[str, Any]) -> Variant:
-        """With its table, if there is one or one can be made now."""
+    def _ready_table(self, call: Arguments, given: Mapping[str, Any]) -> KernelTable:
+        """With its selector, if there is one or one can be made now."""
         with self._lock:
-            variant = self._find(call, given)
+            table = self._find(call, given)
             try:
-                if variant.selector is None and len(self.configs) > 1:
-                    self._tune_or_warn(variant)
+                if table.selector is None and len(self.configs) > 1:
+                    self._tune_or_warn(table)
             except BaseException:
-                self._variants = {k: v for k, v in self._variants.items() if v is not variant}
+                self._tables = {k: v for k, v in self._tables.items() if v is not table}
                 raise
-            variant.forget_caller()
-            return variant
+            table.forget_caller()
+            return table
 
-    def _tune_or_warn(self, variant: Variant) -> None:
+    def _tune_or_warn(self, table: KernelTable) -> None:
         kernel = self._description.kernel
-        if obstacle := self._obstacle(variant):
-            if not variant.warned:
-                variant.warned = True
+        if obstacle := self._obstacle(table):
+            if not table.warned:
+                table.warned = True
                 warnings.warn(
                     f"{kernel.name} has no table for these arguments, and {obstacle}, so it runs "
                     f"a default config; call {kernel.name}.tune() beforehand",
@@ -134,8 +137,8 @@ class Autotuner(triton.runtime.Autotuner):
                     stacklevel=5,
                 )
         # The interpreter's own times say nothing about any GPU.
-        elif not kernel.interpreted or self._manner.do_bench is not None:
-            variant.tune({})
+        elif not kernel.interpreted or self._decorator.do_bench is not None:
+            table.tune({})
 
     def _imagined_call(self, given: Mapping[str, Any]) -> Arguments:
         """What `inputs` makes of `given`, on a small shape."""
@@ -156,15 +159,25 @@ class Autotuner(triton.runtime.Autotuner):
         with runtime.own_randomness():
             return maker(region.moved((region.samples(16) or [drawn])[0], sizes))
 
+    def _find_ahead(self, given: Mapping[str, Any]) -> KernelTable:
+        table = self._find(self._imagined_call(given), given)
+        table.forget_caller()
+        return table
+
+    def _candidates_in_worker(
+        self, gpu: int, given: Mapping[str, Any], options: Options
+    ) -> KernelCandidates:
+        if gpu != self._current_device():
+            triton.runtime.driver.active.get_device_interface().set_device(gpu)
+        return self._find_ahead(given).candidates(options)
+
     def tune(self, refine: bool = False, *, isolate: bool = False, **given: Any) -> TuneResult:
         """Profiles now, unless there is a table. With `refine` or `fresh`, profiles in any case.
 
         Takes the options of `wavetune.tune`, and values for `inputs`: a dtype, constexprs, or a
         dimension that has a table of its own, as in `tune(dtype=torch.float16, head_dim=64)`.
-        With `isolate` it profiles in a new process, which is restarted if a config faults or hangs.
+        With `isolate` it measures in a new process, which is restarted if a config faults or hangs.
         """
-        if isolate:
-            return self._tune_isolated({"refine": refine, **given})
         options = {name: given.pop(name) for name in TuneOptions.__annotations__ if name in given}
         name = self._description.kernel.name
         if len(self.configs) == 1:
@@ -173,23 +186,13 @@ class Autotuner(triton.runtime.Autotuner):
             runtime = current_runtime(self._description.kernel.interpreted)
             if runtime.capturing():
                 raise Error(f"{name} cannot be tuned while a graph is being captured")
-            variant = self._find(self._imagined_call(given), given)
-            variant.forget_caller()
-            if variant.selector is not None and not refine and not options.get("fresh"):
-                return TuneResult(variant.selector)
+            table = self._find_ahead(given)
+            if table.selector is not None and not refine and not options.get("fresh"):
+                return TuneResult(table.selector)
             if is_serving():
                 raise Error(f"{name} cannot be tuned, as this process is serving")
-            return variant.tune(options)
-
-    def _tune_isolated(self, given: Mapping[str, Any]) -> TuneResult:
-        if not self._manner.keep_tables:
-            raise InputError("isolate needs cache_results, as the table comes back in the cache")
-        device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        with self._lock:
-            result = tune_in_worker(self, device, given)
-            # The next call of each kind loads its table again.
-            self._variants = {}
-            return result
+            remote = functools.partial(self._candidates_in_worker, runtime.index, given)
+            return table.tune(options, remote if isolate else None)
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compiles all that the table can pick, so that no later call waits; tunes if need be.
@@ -200,13 +203,13 @@ class Autotuner(triton.runtime.Autotuner):
         with self._lock:
             if "grid" in kwargs:
                 named = dict(zip(self.arg_names, map(MockTensor.wrap_dtype, args), strict=False))
-                variants = [self._variant({**self._defaults, **named, **kwargs}, {})]
+                tables = [self._ready_table({**self._defaults, **named, **kwargs}, {})]
             else:
                 device = self._current_device()
-                known = [v for (index, _), v in self._variants.items() if index == device]
-                variants = [] if kwargs else known
-                variants = variants or [self._variant(self._imagined_call(kwargs), kwargs)]
-            return [compiled for variant in variants for compiled in variant.warm_up()]
+                known = [v for (index, _), v in self._tables.items() if index == device]
+                tables = [] if kwargs else known
+                tables = tables or [self._ready_table(self._imagined_call(kwargs), kwargs)]
+            return [compiled for table in tables for compiled in table.warm_up()]
 
     def __reduce__(self) -> tuple[Any, tuple[str, str]]:
         """By name, as a function is, since Triton reads a kernel's source from its file."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
-from wavetune._core import InputError
+from wavetune._core import Failure, FailureKind, Fault, InputError
+from wavetune._triton.candidates import Candidate
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import tensors_of
 from wavetune._triton.kernel import Arguments
-from wavetune._triton.runs import Run
-from wavetune._triton.watch import Fault, Watch
+from wavetune._triton.watch import Watch
 
 Tensors = dict[str, torch.Tensor]
 
@@ -24,7 +24,7 @@ def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch.equal(a.view(bits), b.view(bits)))
 
 
-def _mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
+def mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
     """The first element that is further off than another order of summation explains."""
     if got.is_floating_point():
         tolerance = 0.01 + 2 * torch.finfo(got.dtype).eps
@@ -38,6 +38,10 @@ def _mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
     at = torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)
     place = ", ".join(str(int(i)) for i in at)
     return f"{name}[{place}] is {got[at].item():.6g}, not {wanted[at].item():.6g}"
+
+
+def _wrong(difference: str) -> Failure:
+    return Failure(FailureKind.wrong_result, f"wrong result: {difference}")
 
 
 class Checker:
@@ -67,7 +71,7 @@ class Checker:
                 )
         return {name: tensor.clone() for name, tensor in expected.items()}
 
-    def _written_by(self, run: Run) -> Tensors:
+    def _written_by(self, run: Candidate) -> Tensors:
         with self._watch.over([run]) as mark:
             mark(0)
             run.before()
@@ -90,37 +94,38 @@ class Checker:
         for name in wanted if self._expected is not None else {**wanted, **got}:
             if outputs is None or name.split("[")[0] in outputs:
                 initial = self._initial[name]
-                if found := _mismatch(name, got.get(name, initial), wanted.get(name, initial)):
+                if found := mismatch(name, got.get(name, initial), wanted.get(name, initial)):
                     return found
         return ""
 
-    def mistakes(self, runs: Mapping[int, Run]) -> dict[int, str]:
+    def mistakes(self, runs: Iterable[Candidate]) -> dict[int, Failure]:
         mistakes = {}
         # Results that agree, each with its configs.
-        camps: list[tuple[Tensors, list[int]]] = []
-        for config, run in runs.items():
+        groups: list[tuple[Tensors, list[int]]] = []
+        for run in runs:
+            config = run.config
             try:
                 written = self._written_by(run)
             except (Fault, torch.OutOfMemoryError):
                 raise
             except Exception as error:
-                mistakes[config] = f"does not run: {error!r}"
+                mistakes[config] = Failure(FailureKind.launch_error, f"does not run: {error!r}")
                 self._restore()
                 continue
             self._restore()
             if self._expected is not None:
                 if found := self._difference(written, self._expected):
-                    mistakes[config] = f"wrong result: {found}"
-            elif camp := next((c for c in camps if not self._difference(written, c[0])), None):
-                camp[1].append(config)
+                    mistakes[config] = _wrong(found)
+            elif group := next((c for c in groups if not self._difference(written, c[0])), None):
+                group[1].append(config)
             else:
-                camps.append((written, [config]))
-        return mistakes | self._outvoted(camps)
+                groups.append((written, [config]))
+        return mistakes | self._outvoted(groups)
 
-    def _outvoted(self, camps: list[tuple[Tensors, list[int]]]) -> dict[int, str]:
-        if len(camps) < 2:
+    def _outvoted(self, groups: list[tuple[Tensors, list[int]]]) -> dict[int, Failure]:
+        if len(groups) < 2:
             return {}
-        (usual, most), *others = sorted(camps, key=lambda camp: -len(camp[1]))
+        (usual, most), *others = sorted(groups, key=lambda group: -len(group[1]))
         if len(most) == len(others[0][1]):
             label = self._description.space.label
             raise InputError(
@@ -129,7 +134,7 @@ class Checker:
                 "`reference`, or name in `outputs` the arguments that must agree"
             )
         return {
-            config: f"wrong result: {self._difference(written, usual)} as in {len(most)} others"
+            config: _wrong(f"{self._difference(written, usual)} as in {len(most)} others")
             for written, configs in others
             for config in configs
         }

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 
-import torch
-
-from wavetune._core import InputError
+from wavetune._core import InputError, OutOfMemory
 from wavetune._family import Shape, describe
 from wavetune._serving import TuningWarning
 from wavetune._triton.description import Description
@@ -35,8 +34,6 @@ class Profile:
         self._description = description
         self._maker = maker
         self._limit = memory_limit_bytes
-        # The shapes for which the GPU had no room.
-        self.starved: set[str] = set()
         limit = memory_limit_bytes * 2 / maker.element_bytes
         self.region = Region(description, call, limit)
         # The call's, unless `inputs` lays its tensors out otherwise.
@@ -50,7 +47,7 @@ class Profile:
         self.generic = {a.source for a in free if isinstance(a.source, str)}
         self.generic -= {a.source for a in free if a.name in contiguous}
 
-    def _candidates(self) -> Iterator[Shape]:
+    def _example_shapes(self) -> Iterator[Shape]:
         call = self.region.call
         empty = any(call[a.name] == 0 for a in self._description.axes if a.role is not Role.FIXED)
         if not empty and self.region.admits(own := self.region.whole(call)):
@@ -59,7 +56,7 @@ class Profile:
 
     def _find_example(self) -> Shape:
         first = None
-        for shape in self._candidates():
+        for shape in self._example_shapes():
             key = self._description.key_of(self._maker(shape))
             if key == self.key:
                 return shape
@@ -92,12 +89,8 @@ class Profile:
         return any(d.in_layout for key in made for d in differences(self.key, key))
 
     def arguments(self, shape: Shape, poison: bool = False) -> Arguments | None:
-        """None if they take too much memory, or belong to another table."""
-        try:
-            arguments = with_room(lambda: self._maker(shape, poison))
-        except torch.OutOfMemoryError:
-            self.starved.add(describe(shape))
-            return None
+        """None if they exceed the limit, or belong to another table. May raise OutOfMemory."""
+        arguments = with_room(lambda: self._maker(shape, poison))
         sizes = {t.data_ptr(): t.untyped_storage().nbytes() for _, t in tensors_of(arguments)}
         usable = sum(sizes.values()) <= self._limit
         return arguments if usable and self._description.key_of(arguments) == self.key else None
@@ -108,8 +101,8 @@ class Profile:
         bound = {a.name: self.example[a.name] for a in axes if a.role is not Role.FREE}
         for shape in self.region.specialisations():
             # A caller may derive a constexpr from a size, and then only sizes like the call's do.
-            for candidate in (shape, self.region.moved(shape, bound), self.example):
-                arguments = self._maker(candidate)
+            for attempt in (shape, self.region.moved(shape, bound), self.example):
+                arguments = self._maker(attempt)
                 if self._description.key_of(arguments) == self.key:
                     yield arguments
                     break
@@ -125,7 +118,10 @@ class Profile:
             due = bool(marks) and position >= marks[0]
             if not due and len(covered) == len(space.configs):
                 continue
-            if shape in shapes or (arguments := self.arguments(shape)) is None:
+            arguments = None
+            with contextlib.suppress(OutOfMemory):
+                arguments = None if shape in shapes else self.arguments(shape)
+            if arguments is None:
                 continue
             allowed = space.allowed(arguments)
             if due or not covered.issuperset(allowed):

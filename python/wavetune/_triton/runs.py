@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-import os
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from triton.runtime import _async_compile
 from triton.runtime.errors import OutOfResources
 
-from wavetune._triton.forks import Job, run_forked
+from wavetune import _core
+from wavetune._core import Failure, FailureKind
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.runtime import Runtime
 
-_MOST_AT_ONCE = 32
+_Key = TypeVar("_Key")
+Job = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,15 @@ class Run:
 @dataclass(frozen=True)
 class Binary:
     compiled: Any = None
-    # Why it cannot be used; empty if it can.
-    failure: str = ""
-    # Whether its compile took a process down, and whether by never ending.
-    fatal: bool = False
-    hung: bool = False
+    failure: Failure = field(default_factory=Failure)
 
 
-def _last_words(error: BaseException) -> str:
+def misfit(error: OutOfResources) -> Failure:
+    reason = f"does not fit: {error.required} of {error.name}, over {error.limit}"
+    return Failure(FailureKind.does_not_fit, reason)
+
+
+def _message_of(error: BaseException) -> str:
     """Triton puts a listing of the source before its message."""
     while error.__cause__ is not None:
         error = error.__cause__
@@ -93,9 +94,11 @@ def _loaded(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
         # Asking for its launcher puts it on the GPU.
         compiled[1, 1, 1]
     except OutOfResources as error:
-        return Binary(failure=f"does not fit: {error.required} of {error.name}, over {error.limit}")
+        return Binary(failure=misfit(error))
     except Exception as error:
-        return Binary(failure=f"does not compile: {_last_words(error)}")
+        return Binary(
+            failure=Failure(FailureKind.compile_error, f"does not compile: {_message_of(error)}")
+        )
     return Binary(compiled)
 
 
@@ -134,47 +137,43 @@ def _in_child(job: Job, runtime: Runtime) -> None:
 
 
 def build_all(
-    runs: Sequence[Run], runtime: Runtime, timeout_s: float
-) -> Generator[tuple[int, Binary], None, None]:
-    """Compiles in parallel, and yields each run's position as it is done. Close it to stop.
+    runs: Mapping[_Key, Run],
+    runtime: Runtime,
+    timeout_s: float,
+    done: Callable[[_Key, Binary], bool],
+) -> None:
+    """Compiles in parallel, and tells `done` of each run until that returns False.
 
     Children fill Triton's cache on disk, from which this process then loads.
     """
     jobs: dict[str, Job] = {}
-    users: dict[str, list[int]] = {}
-    for position, run in enumerate(runs):
+    users: dict[str, list[_Key]] = {}
+    for key, run in runs.items():
         if found := _compile_of(run):
             jobs[found[0]] = functools.partial(_in_child, found[1], runtime)
-            users.setdefault(found[0], []).append(position)
-        else:
-            yield position, build(run, runtime)
-    if not jobs:
+            users.setdefault(found[0], []).append(key)
+        elif not done(key, build(run, runtime)):
+            return
+
+    keys_of_job = list(users.values())
+    raised: list[_Key] = []
+
+    def finished(job: int, failure: Failure) -> bool:
+        if failure.kind is FailureKind.compile_error:
+            raised.extend(keys_of_job[job])
+            return True
+        return all(
+            done(key, Binary(failure=failure) if failure else build(runs[key], runtime))
+            for key in keys_of_job[job]
+        )
+
+    if not _core.compile_in_processes(list(jobs.values()), timeout_s, finished):
         return
-
-    cores = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
-    positions = list(users.values())
-    raised = {}
-    with contextlib.closing(run_forked(list(jobs.values()), cores, timeout_s)) as endings:
-        for ending in endings:
-            for position in positions[ending.job]:
-                if ending.loss:
-                    failure = f"does not compile: {ending.loss}"
-                    yield position, Binary(failure=failure, fatal=True, hung=ending.hung)
-                elif ending.returned:
-                    yield position, build(runs[position], runtime)
-                else:
-                    raised[position] = runs[position]
     # An exception does no harm here, and may have come only of being in a child.
-    yield from _build_in_threads(raised, runtime, cores)
-
-
-def _build_in_threads(
-    runs: dict[int, Run], runtime: Runtime, threads: int
-) -> Generator[tuple[int, Binary], None, None]:
-    pool = ThreadPoolExecutor(threads, "wavetune", runtime.adopt_thread)
+    threads = ThreadPoolExecutor(None, "wavetune", runtime.adopt_thread)
     try:
-        positions = {pool.submit(run.compile): position for position, run in runs.items()}
-        for future in as_completed(positions):
-            yield positions[future], _loaded(future.result, runtime)
+        for key, future in [(key, threads.submit(runs[key].compile)) for key in raised]:
+            if not done(key, _loaded(future.result, runtime)):
+                return
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)

@@ -126,7 +126,7 @@ class Space:
                 raise InputError(f"early_config_prune returned [{config}], which is not in configs")
         return [self._index[config] for config in left]
 
-    def by_moderation(self, arguments: Arguments) -> list[int]:
+    def default_order(self, arguments: Arguments) -> list[int]:
         """The order in which to try for a default: middling tiles and pipelines first."""
 
         def excess(row: Row) -> tuple[float, float]:

@@ -11,30 +11,21 @@ from typing import Any, TypeVar
 
 import torch
 
-from wavetune._core import Error
+from wavetune._core import Fault, OutOfMemory
 
 _Result = TypeVar("_Result")
 
 MOST_WATCHED = 64
 
 
-class Fault(Error):
-    """This process can no longer use the GPU. `run` is the culprit."""
-
-    def __init__(self, run: object, verb: str, cause: str) -> None:
-        super().__init__(cause)
-        self.run = run
-        self.verb = verb
-
-
 class Watch:
     """Where launches are not queued, there is nothing to watch."""
 
     @contextlib.contextmanager
-    def over(self, runs: Sequence[object]) -> Iterator[Callable[[int], None]]:
+    def over(self, runs: Sequence[Any]) -> Iterator[Callable[[int], None]]:
         """Yields what to call with each run's position before its launch; then waits for them all.
 
-        Raises Fault. There may be up to MOST_WATCHED runs.
+        Raises Fault with the `config` of the run that is to blame. There may be up to MOST_WATCHED.
         """
         yield lambda position: None
 
@@ -55,7 +46,7 @@ class GpuWatch(Watch):
         self._reached.copy_(self._positions[position], non_blocking=True)
 
     @contextlib.contextmanager
-    def over(self, runs: Sequence[object]) -> Iterator[Callable[[int], None]]:
+    def over(self, runs: Sequence[Any]) -> Iterator[Callable[[int], None]]:
         self._reached.fill_(-1)
         try:
             yield self._mark
@@ -65,7 +56,7 @@ class GpuWatch(Watch):
             raise
         self._wait(runs)
 
-    def _wait(self, runs: Sequence[object]) -> None:
+    def _wait(self, runs: Sequence[Any]) -> None:
         stream = self._api.current_stream()
         sleepy_s = time.monotonic() + self._SPIN_S
         position, stuck_s = -1, 0.0
@@ -80,13 +71,14 @@ class GpuWatch(Watch):
                 stuck_s += min(time.monotonic() - before_s, 0.1)
                 if position >= 0 and stuck_s > self._timeout_s:
                     cause = f"still running after {self._timeout_s:g} s"
-                    raise Fault(runs[position], "hangs", cause)
+                    raise Fault(cause, runs[position].config, True)
         except RuntimeError as error:
             # Freeing pinned memory calls the driver, whose error would then abort the process.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._reached))
             if (position := int(self._reached)) < 0:
                 raise
-            raise Fault(runs[position], "faults", str(error).partition("\n")[0]) from error
+            cause = str(error).partition("\n")[0]
+            raise Fault(cause, runs[position].config, False) from error
 
 
 def with_room(work: Callable[[], _Result]) -> _Result:
@@ -95,4 +87,7 @@ def with_room(work: Callable[[], _Result]) -> _Result:
         return work()
     gc.collect()
     torch.cuda.empty_cache()
-    return work()
+    try:
+        return work()
+    except torch.OutOfMemoryError:
+        raise OutOfMemory("the GPU has too little free memory") from None

@@ -9,7 +9,8 @@ def use_gpu(monkeypatch):
     from fake_gpu import FakeGpu
     from triton.compiler import compiler
 
-    from wavetune._triton.measurer import TritonMeasurer
+    from wavetune._triton import table
+    from wavetune._triton.candidates import TritonCandidates
 
     def use(*arguments):
         gpu = FakeGpu(*arguments)
@@ -17,12 +18,13 @@ def use_gpu(monkeypatch):
         triton.runtime.driver.set_active(gpu)
         compiler.max_shared_mem.cache_clear()
 
-        def clock_s(measurer):
+        def stopwatch():
             """Budgets run on the fake GPU's time, so that the host's speed decides nothing."""
-            return (gpu.now_us - vars(measurer).setdefault("start_us", gpu.now_us)) / 1e6
+            start_us = gpu.now_us
+            return lambda: (gpu.now_us - start_us) / 1e6
 
-        monkeypatch.setattr(TritonMeasurer, "clock_s", clock_s)
-        monkeypatch.setattr(TritonMeasurer, "launch_s", lambda measurer: 80e-6)
+        monkeypatch.setattr(table, "stopwatch", stopwatch)
+        monkeypatch.setattr(TritonCandidates, "launch_s", lambda candidates: 80e-6)
         return gpu
 
     return use

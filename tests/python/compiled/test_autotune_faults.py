@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import toy_kernel
 import triton
+from fake_gpu import fork_workers
 from toy_kernel import CONFIGS, decorate, launch, stand_in
 from triton.compiler.compiler import ASTSource
 
 import wavetune
-from wavetune._triton import forks
-from wavetune._triton.watch import GpuWatch
-from wavetune._triton.worker import CulpritFound
+from wavetune import _core
 
 BAD = triton.Config(CONFIGS[0].kwargs | {"BLOCK_K": 8})
 
@@ -26,11 +26,7 @@ BAD = triton.Config(CONFIGS[0].kwargs | {"BLOCK_K": 8})
 @pytest.fixture(autouse=True)
 def gpu(use_gpu, monkeypatch):
     gpu = use_gpu("sm_90", stand_in)
-    mark = GpuWatch._mark
-    # The host goes on queueing after the GPU has stopped.
-    monkeypatch.setattr(
-        GpuWatch, "_mark", lambda *arguments: gpu.ruined or gpu.spinning or mark(*arguments)
-    )
+    gpu.stop_marking_at_a_fault(monkeypatch.setattr)
     return gpu
 
 
@@ -65,22 +61,21 @@ def test_a_compile_that_crashes_or_hangs_costs_only_its_config(monkeypatch):
 
 
 def test_without_children_the_compiling_is_done_here(monkeypatch):
-    def refuse():
-        raise BlockingIOError
+    def refuse(jobs, timeout_s, finished):
+        failure = _core.Failure(_core.FailureKind.compile_error, "cannot start a worker process")
+        return all(finished(job, failure) for job in range(len(jobs)))
 
-    monkeypatch.setattr(os, "fork", refuse)
+    monkeypatch.setattr(_core, "compile_in_processes", refuse)
     assert decorate().tune(budget_s=0.02).dropped == []
 
 
 def test_no_compiling_child_outlives_a_killed_tuner():
     script = (
-        "import os, runpy, sys, time\n"
+        "import os, time, wavetune\n"
         "job = lambda: (print(os.getpid(), flush=True), time.sleep(60))\n"
-        "list(runpy.run_path(sys.argv[1])['run_forked']([job], 1, 60))"
+        "wavetune._core.compile_in_processes([job], 60, print)"
     )
-    with subprocess.Popen(
-        [sys.executable, "-c", script, forks.__file__], stdout=subprocess.PIPE
-    ) as tuner:
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as tuner:
         assert Path("/proc", tuner.stdout.readline().decode().strip()).exists()
         tuner.kill()
         # The pipe ends once the child is gone too.
@@ -90,7 +85,7 @@ def test_no_compiling_child_outlives_a_killed_tuner():
 @pytest.mark.parametrize(
     ("trouble", "after_launches", "words"),
     [
-        ("ruined", 0, "faults on m=.*illegal memory access"),
+        ("ruined", 0, "faults when it is checked: .*illegal memory access"),
         ("ruined", 40, "faults on m=.*illegal memory access"),
         ("spinning", 40, "hangs on m=.* after 0.05 s"),
     ],
@@ -107,7 +102,7 @@ def test_a_fault_or_a_hang_names_its_config_and_the_next_run_goes_on_without_it(
         return decorate([*CONFIGS, BAD], kernel_timeout_s=0.05, budget_s=0.05)
 
     gpu.stand_in = wayward
-    with pytest.raises(CulpritFound, match=f"BLOCK_K=8 .* of toy {words}.*run it again"):
+    with pytest.raises(wavetune.Error, match=f"block_k=8 .* of toy {words}.*run it again.*isolate"):
         launch(kernel(), torch.randn(5, 64), 64)
     setattr(gpu, trouble, False)
     with pytest.warns(wavetune.TuningWarning, match=words):
@@ -116,11 +111,26 @@ def test_a_fault_or_a_hang_names_its_config_and_the_next_run_goes_on_without_it(
     assert (result.reused_shapes > 0) == (after_launches > 0)
 
 
-def test_isolate_says_what_it_needs():
+def test_isolate_needs_an_importable_kernel():
     with pytest.raises(wavetune.InputError, match="toy must be importable"):
         decorate().tune(isolate=True)
-    with pytest.raises(wavetune.InputError, match="needs cache_results"):
-        decorate(cache_results=False).tune(isolate=True)
+
+
+def test_with_isolate_the_run_goes_on_and_this_process_launches_nothing(gpu, monkeypatch):
+    def wayward(call):
+        gpu.ruined |= call.BLOCK_K == 8 and gpu.now_us > 4000
+        return stand_in(call)
+
+    gpu.stand_in = wayward
+    fork_workers(monkeypatch.setattr)
+    kernel, stages = decorate([*CONFIGS, BAD], cache_results=False, budget_s=0.05), set()
+    monkeypatch.setattr(toy_kernel, "toy", kernel)
+    dropped = reasons(kernel, isolate=True, progress=lambda stage, *rest: stages.add(stage))
+    assert (list(dropped), gpu.launches, gpu.ruined) == ([8], [], False)
+    assert dropped[8].startswith("faults on m=")
+    assert "measuring" in stages
+    launch(kernel, torch.randn(5, 64), 64)
+    assert len(gpu.launches) == 1
 
 
 def test_out_of_memory_is_tried_once_more_and_then_the_shape_is_skipped(gpu, monkeypatch):

@@ -13,7 +13,7 @@ import wavetune  # noqa: E402
 
 
 @pytest.mark.parametrize(
-    ("flaw", "words"), [(1, "faults on count="), (2, "hangs on count=")], ids=["strays", "spins"]
+    ("flaw", "words"), [(1, "faults "), (2, "hangs ")], ids=["strays", "spins"]
 )
 def test_a_bad_config_is_named_and_the_same_command_then_goes_on(flaw, words, root, monkeypatch):
     monkeypatch.setenv("FLAWS", str(flaw))
