@@ -46,6 +46,8 @@ __device__ int __all_sync(unsigned, bool);
 __device__ void __syncwarp();
 __device__ void __threadfence_system();
 __device__ int __ffs(int);
+__device__ int __popc(unsigned);
+__device__ float exp2f(float);
 __device__ float __expf(float);
 __device__ float __fdividef(float, float);
 __device__ float fmaxf(float, float);

@@ -29,6 +29,9 @@ struct Program {
   int shared_bytes = 0;
   /// Blocks per cluster, along x.
   int cluster_blocks = 1;
+  /// Lets the kernel start before the one ahead of it in the stream has ended (sm_90 and later). It
+  /// must run `griddepcontrol.wait` before it touches memory that earlier kernels use.
+  bool overlaps_previous = false;
 };
 
 /// A macro for each parameter, in capitals: block_m becomes BLOCK_M.

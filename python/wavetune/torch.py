@@ -8,8 +8,19 @@ import torch
 
 from wavetune._core import Error
 from wavetune._torch import checks, dispatch
+from wavetune._torch.paged import PagedPlan, paged_attention, paged_attention_plan
 
-__all__ = ["attention", "grouped_mm", "linear", "moe", "set_tuned", "warmup"]
+__all__ = [
+    "PagedPlan",
+    "attention",
+    "grouped_mm",
+    "linear",
+    "moe",
+    "paged_attention",
+    "paged_attention_plan",
+    "set_tuned",
+    "warmup",
+]
 
 
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

@@ -13,9 +13,9 @@
 
 namespace wavetune::detail {
 
-/// CUlaunchAttribute, holding the cluster's dimensions.
-struct ClusterAttribute {
-  int id = 4;
+/// CUlaunchAttribute.
+struct LaunchAttribute {
+  int id = 0;
   alignas(8) std::array<unsigned, 16> value{};
 };
 
@@ -25,7 +25,7 @@ struct LaunchConfig {
   Grid block;
   unsigned shared_bytes = 0;
   Stream stream = nullptr;
-  const ClusterAttribute* attributes = nullptr;
+  const LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
 };
 

@@ -14,6 +14,10 @@ constexpr int kRegisters = 4;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kAllowLargeClusters = 14;
 
+// CUlaunchAttributeID.
+constexpr int kClusterDimensions = 4;
+constexpr int kProgrammaticSerialization = 6;
+
 /// Larger clusters must be asked for.
 constexpr int kPortableClusterBlocks = 8;
 
@@ -34,7 +38,7 @@ std::map<std::string, std::string> defines_for(const Config& config) {
 struct CompiledKernel::State {
   std::unique_ptr<void, Unload> module;
   void* function = nullptr;
-  detail::ClusterAttribute cluster;
+  std::array<detail::LaunchAttribute, 2> attributes;
   /// All but the grid and the stream.
   detail::LaunchConfig launch;
   detail::Resources resources;
@@ -66,16 +70,18 @@ CompiledKernel::CompiledKernel(const Program& program) {
 
   state->launch.block.x = program.threads;
   state->launch.shared_bytes = program.shared_bytes;
+  state->launch.attributes = state->attributes.data();
+  const auto add_attribute = [&](const detail::LaunchAttribute& added) {
+    state->attributes.at(state->launch.attribute_count++) = added;
+  };
   int active = 0;
   if (program.cluster_blocks > kPortableClusterBlocks) {
     check(api.set_function_attribute(state->function, kAllowLargeClusters, 1),
           "asking for a large cluster");
   }
   if (program.cluster_blocks > 1) {
-    state->cluster.value = {static_cast<unsigned>(program.cluster_blocks), 1, 1};
+    add_attribute({kClusterDimensions, {static_cast<unsigned>(program.cluster_blocks), 1, 1}});
     state->launch.grid.x = program.cluster_blocks;
-    state->launch.attributes = &state->cluster;
-    state->launch.attribute_count = 1;
     // A cluster cannot span processing clusters, so large ones leave some SMs idle.
     check(api.active_clusters(&active, state->function, &state->launch), "sizing a cluster");
     state->resources.wave_blocks = active * program.cluster_blocks;
@@ -88,6 +94,7 @@ CompiledKernel::CompiledKernel(const Program& program) {
     detail::fail("does not fit: {} threads of {} registers, with {} bytes of shared memory",
                  program.threads, state->resources.registers, state->resources.shared_bytes);
   }
+  if (program.overlaps_previous) add_attribute({kProgrammaticSerialization, {1}});
   state_ = std::move(state);
 }
 

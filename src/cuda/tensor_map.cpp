@@ -4,11 +4,12 @@
 
 namespace wavetune::detail {
 
-TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes) {
+TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes, int fetch_bytes) {
   // The driver's CU_TENSOR_MAP_* constants.
   constexpr int kUint16 = 1;
   constexpr int kNone = 0;
   constexpr int kSwizzle128 = 3;
+  constexpr int kPromoteTo128Bytes = 2;
   constexpr int kPromoteTo256Bytes = 3;
   constexpr std::size_t kMostAxes = 5;
 
@@ -23,9 +24,10 @@ TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes)
     box.at(rank++) = axis.box;
   }
   TensorMap map;
-  check(driver().encode_tensor_map(&map, kUint16, rank, data, extents.data(), &stride_bytes[1],
-                                   box.data(), steps.data(), kNone,
-                                   box[0] == 64 ? kSwizzle128 : kNone, kPromoteTo256Bytes, kNone),
+  check(driver().encode_tensor_map(
+            &map, kUint16, rank, data, extents.data(), &stride_bytes[1], box.data(), steps.data(),
+            kNone, box[0] == 64 ? kSwizzle128 : kNone,
+            fetch_bytes == 128 ? kPromoteTo128Bytes : kPromoteTo256Bytes, kNone),
         "describing a tensor to TMA");
   return map;
 }

@@ -22,8 +22,9 @@ struct BoxAxis {
 };
 
 /// Up to five axes, the innermost first; its stride must be 1. A box of 64 columns is swizzled over
-/// its 128 bytes; a narrower one is not swizzled.
-TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes);
+/// its 128 bytes; a narrower one is not swizzled. A miss in L2 fetches `fetch_bytes`, 128 or 256.
+TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes,
+                          int fetch_bytes = 256);
 
 struct Matrix {
   const void* data;

@@ -56,3 +56,50 @@ def check_attention(
     if key_ranges is not None:
         _require_shape("key_ranges", key_ranges, "2, batch", 2, batch)
         _require_indices("key_ranges", key_ranges)
+
+
+def check_paged_lengths(query_starts: torch.Tensor, kv_lens: torch.Tensor, sequences: int) -> None:
+    if query_starts.shape != (sequences + 1,) or kv_lens.shape != (sequences,):
+        _require_shape("query_starts", query_starts, "sequences + 1", sequences + 1)
+        _require_shape("kv_lens", kv_lens, "sequences", sequences)
+    _require_indices("query_starts", query_starts)
+    _require_indices("kv_lens", kv_lens)
+
+
+def check_paged_attention(
+    q: torch.Tensor,
+    k_cache: torch.Tensor,
+    v_cache: torch.Tensor,
+    block_table: torch.Tensor,
+    query_starts: torch.Tensor,
+    kv_lens: torch.Tensor,
+    sinks: torch.Tensor | None,
+    out: torch.Tensor | None,
+) -> None:
+    """An engine calls this for each layer, so a sound call makes only plain comparisons."""
+    queries, cache = q.shape, k_cache.shape
+    if (
+        (len(queries), len(cache), block_table.dim()) != (3, 4, 2)
+        or cache[3] != queries[2]
+        or v_cache.shape != cache
+    ):
+        layout = "pages, page_size, kv_heads, head_dim"
+        _require_shape("q", q, "tokens, heads, head_dim", None, None, None)
+        _require_shape("k_cache", k_cache, layout, None, None, None, queries[2])
+        _require_shape("v_cache", v_cache, layout, *cache)
+        _require_shape("block_table", block_table, "sequences, pages", None, None)
+    if cache[2] == 0 or queries[1] % cache[2] != 0:
+        raise InputError(f"heads ({queries[1]}) must be a multiple of kv_heads ({cache[2]})")
+    _require_indices("block_table", block_table)
+    check_paged_lengths(query_starts, kv_lens, block_table.shape[0])
+    if sinks is not None:
+        _require_shape("sinks", sinks, "heads", queries[1])
+    if out is not None and (out.shape != queries or out.dtype != q.dtype):
+        _require_shape("out", out, "tokens, heads, head_dim", *queries)
+        raise InputError(f"out must be {q.dtype} as q is, not {out.dtype}")
+    device = q.device
+    for tensor in (k_cache, v_cache, block_table, query_starts, kv_lens, sinks, out):
+        if tensor is not None and tensor.device != device:
+            raise InputError(
+                f"all tensors must be on {device} as q is, but one is on {tensor.device}"
+            )

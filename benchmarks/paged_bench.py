@@ -1,0 +1,264 @@
+"""Times paged attention beside vLLM's FlashAttention-3, on batches with uneven lengths.
+
+Each candidate is a CUDA graph of back-to-back calls, as the layers of a step make them. Every call
+reads other pages, scattered over a large cache in vLLM's layout, and L2 is emptied before each
+replay. Both sides schedule their work outside the timing, as an engine does once for all layers.
+"""
+
+import argparse
+import itertools
+import math
+import random
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from result_files import RESULTS, gpu_folder_name, write_rows
+from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
+
+from wavetune import torch as ops
+from wavetune._torch import paged
+
+PAGE_SIZE = 16
+CACHE_BYTES = 8 << 30
+# vLLM lets FlashAttention-3 choose its splits, except in a graph, where it asks for up to 32.
+GRAPH_TOKENS, GRAPH_SPLITS = 512, 32
+
+Call = Callable[[torch.Tensor], object]
+
+
+@dataclass(frozen=True)
+class Layer:
+    model: str
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int | None = None
+    soft_cap: float | None = None
+    sinks: bool = False
+
+
+LAYERS = [
+    Layer("Llama-3.1-8B", 32, 8, 128),
+    Layer("Qwen3-30B-A3B", 32, 4, 128),
+    Layer("Llama-3.1-70B / 8", 8, 1, 128),
+    Layer("Qwen2.5-7B", 28, 4, 128),
+    Layer("Mistral-7B", 32, 8, 128, window=4096),
+    Layer("Gemma-2-9B", 16, 8, 256, soft_cap=50.0),
+    Layer("Gemma-3-12B", 16, 8, 256, window=1024),
+    Layer("Phi-3-mini", 32, 32, 96),
+    Layer("gpt-oss", 64, 8, 64, sinks=True),
+    Layer("gpt-oss", 64, 8, 64, window=128, sinks=True),
+]
+
+
+@dataclass(frozen=True)
+class Batch:
+    layer: Layer
+    phase: str
+    # Queries and keys of each sequence.
+    lengths: list[tuple[int, int]]
+
+
+def batches(seed: int) -> Iterator[Batch]:
+    """Four batches of each phase for each layer, from small to large, and three long decodes."""
+    draw = random.Random(seed)
+
+    def between(low: float, high: float) -> int:
+        return round(low * math.pow(high / low, draw.random()))
+
+    def decodes(count: int) -> list[tuple[int, int]]:
+        usual = between(300, min(16000, 400_000 / count))
+        return [(1, math.ceil(usual * draw.lognormvariate(-0.3, 0.8))) for _ in range(count)]
+
+    def prompts(tokens: int) -> list[tuple[int, int]]:
+        """A third of them go on from earlier chunks, or from a cached prefix."""
+        shares = [draw.lognormvariate(0, 1) for _ in range(between(1, 8))]
+        counts = [math.ceil(tokens * share / sum(shares)) for share in shares]
+        return [(n, n + (between(256, 16384) if draw.random() < 1 / 3 else 0)) for n in counts]
+
+    for layer, size in itertools.product(LAYERS, range(4)):
+        yield Batch(layer, "prefill", prompts(between(128 * 3.4**size, 128 * 3.4 ** (size + 1))))
+        yield Batch(layer, "decode", decodes(between(4**size, 4 ** (size + 1))))
+        chunks = prompts(between(128 * 2.8**size, 128 * 2.8 ** (size + 1)))
+        yield Batch(layer, "mixed", decodes(between(4, 128)) + chunks)
+    for layer in LAYERS[:3]:
+        yield Batch(layer, "decode", [(1, 131072)])
+
+
+class Bench:
+    def __init__(self) -> None:
+        self.memory = torch.randn(CACHE_BYTES // 2, dtype=torch.bfloat16, device="cuda")
+        self.other_data = torch.zeros(32 << 20, device="cuda")
+        self.pool = torch.cuda.graph_pool_handle()
+
+    def bind(self, batch: Batch) -> None:
+        layer = self.layer = batch.layer
+        queries, keys = zip(*batch.lengths, strict=True)
+        self.limits = {"max_q_len": max(queries), "max_kv_len": max(keys)}
+        indices = {"dtype": torch.int32, "device": "cuda"}
+        self.starts = torch.tensor([0, *itertools.accumulate(queries)], **indices)
+        self.kv_lens = torch.tensor(keys, **indices)
+        self.q = self.memory.new_empty(sum(queries), layer.heads, layer.head_dim).normal_()
+        self.out = torch.empty_like(self.q)
+        self.sinks = self.q.new_empty(layer.heads).normal_() if layer.sinks else None
+
+        page = PAGE_SIZE, layer.kv_heads, 2 * layer.head_dim
+        pages = len(self.memory) // math.prod(page)
+        cache = self.memory[: pages * math.prod(page)].view(pages, *page)
+        self.k, self.v = cache.split(layer.head_dim, -1)
+        # About a millisecond of calls.
+        seen = [(q, min(k, layer.window or k)) for q, k in batch.lengths]
+        rough_us = sum(k * (layer.kv_heads / 7e5 + q * layer.heads / 2e8) for q, k in seen)
+        calls = max(2, min(32, int(1000 / (rough_us * layer.head_dim))))
+        counts = (self.kv_lens + PAGE_SIZE - 1) // PAGE_SIZE
+        columns = torch.arange(-(-max(keys) // PAGE_SIZE), device="cuda")
+        places = (counts.cumsum(0) - counts)[:, None] + columns
+        order, total = torch.randperm(pages, **indices), int(counts.sum())
+        self.tables = [order[(places + call * total) % pages] for call in range(calls)]
+
+    def plan(self, config: dict[str, int] | None = None) -> ops.PagedPlan:
+        layer = self.layer
+        plan = ops.paged_attention_plan(
+            self.starts, self.kv_lens, tokens=len(self.q), heads=layer.heads,
+            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window, **self.limits,
+        )  # fmt: skip
+        if config is not None:
+            plan._prepare(self.kv_lens, config)
+            plan.update(self.starts, self.kv_lens)
+        return plan
+
+    def ours(self, plan: ops.PagedPlan) -> Call:
+        return lambda table: ops.paged_attention(
+            self.q, self.k, self.v, table, self.starts, self.kv_lens, window=self.layer.window,
+            soft_cap=self.layer.soft_cap, sinks=self.sinks, out=self.out, plan=plan, **self.limits,
+        )  # fmt: skip
+
+    def fa3(self, splits: int) -> Call:
+        layer, (max_q_len, max_kv_len) = self.layer, self.limits.values()
+        window = (layer.window - 1, 0) if layer.window else (-1, -1)
+        shared = {"causal": True, "window_size": window, "num_splits": splits}
+        metadata = get_scheduler_metadata(
+            len(self.kv_lens), max_q_len, max_kv_len, layer.heads, layer.kv_heads, layer.head_dim,
+            self.kv_lens, cu_seqlens_q=self.starts, page_size=PAGE_SIZE,
+            has_softcap=bool(layer.soft_cap), **shared,
+        )  # fmt: skip
+        return lambda table: flash_attn_varlen_func(
+            self.q, self.k, self.v, max_q_len, self.starts, max_kv_len, seqused_k=self.kv_lens,
+            block_table=table, softcap=layer.soft_cap or 0.0, s_aux=self.sinks, out=self.out,
+            scheduler_metadata=metadata, fa_version=3, **shared,
+        )  # fmt: skip
+
+    def peers(self) -> dict[str, Call]:
+        in_graph = {"fa3_graph": self.fa3(GRAPH_SPLITS)} if len(self.q) <= GRAPH_TOKENS else {}
+        return {"fa3": self.fa3(0), **in_graph}
+
+    def result(self, call: Call) -> torch.Tensor:
+        self.out.fill_(torch.nan)
+        call(self.tables[0])
+        return self.out.float()
+
+    def require_agreement(self, calls: dict[str, Call]) -> None:
+        wanted = self.result(calls["fa3"])
+        for name, call in calls.items():
+            error = ((self.result(call) - wanted).norm(dim=2) / wanted.norm(dim=2)).max()
+            if not error < 0.02:
+                raise RuntimeError(f"a row of {name} is {error:.3f} off FlashAttention-3's")
+
+    def capture(self, call: Call) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(self.pool)
+        for table in self.tables:
+            call(table)
+        graph.capture_end()
+        self.last_graph = graph  # A pool lasts only as long as one of its graphs.
+        return graph
+
+    def time_us(self, graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, float]:
+        """The median for one call. The graphs take turns, in a new order in each round."""
+        events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in graphs}
+        for _ in range(rounds + 1):
+            for name in random.sample(list(graphs), len(graphs)):
+                start, end = pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+                self.other_data.sum()
+                start.record()
+                graphs[name].replay()
+                end.record()
+                events[name].append(pair)
+        torch.cuda.synchronize()
+        return {
+            name: statistics.median(a.elapsed_time(b) for a, b in pairs[1:])
+            * 1e3
+            / len(self.tables)
+            for name, pairs in events.items()
+        }
+
+
+def compile_all() -> None:
+    def load(head_dim: int, config: dict[str, int]) -> None:
+        cache = torch.zeros(1, PAGE_SIZE, 1, head_dim, dtype=torch.bfloat16, device="cuda")
+        starts = torch.arange(2, dtype=torch.int32, device="cuda")
+        limits = {"max_q_len": 1, "max_kv_len": 1}
+        plan = ops.paged_attention_plan(
+            starts, starts[1:], tokens=1, heads=1, kv_heads=1, head_dim=head_dim, **limits
+        )
+        plan._prepare(starts, config)
+        plan.update(starts, starts[1:])
+        table = starts[None, :1]
+        ops.paged_attention(
+            cache[0, :1], cache, cache, table, starts, starts[1:], plan=plan, **limits
+        )
+
+    sizes = {layer.head_dim for layer in LAYERS}
+    jobs = [(size, config) for size in sizes for config in paged._kernels(0, True).configs(size)]
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda job: load(*job), jobs))
+
+
+def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:
+    bench.bind(batch)
+    layer, plan = batch.layer, bench.plan()
+    ops.set_tuned(False)
+    calls = {"wavetune": bench.ours(plan), "default": bench.ours(bench.plan())}
+    ops.set_tuned(True)
+    configs = {str(c): c for c in paged._kernels(0, True).configs(layer.head_dim)}
+    calls |= {name: bench.ours(bench.plan(config)) for name, config in configs.items()}
+    calls |= (peers := bench.peers())
+    bench.require_agreement(calls)
+    calls["plan"] = lambda _: plan.update(bench.starts, bench.kv_lens)
+    times = bench.time_us({name: bench.capture(call) for name, call in calls.items()}, rounds)
+    times["oracle"] = min(times[name] for name in ("wavetune", "default", *configs))
+    times["vendor"] = min(times[name] for name in peers)
+    columns = "wavetune", "default", "oracle", "vendor", "plan", *peers
+    return {
+        "model": layer.model, "phase": batch.phase, "heads": layer.heads,
+        "kv_heads": layer.kv_heads, "head_dim": layer.head_dim, "window": layer.window or 0,
+        "sequences": len(batch.lengths), "tokens": len(bench.q),
+        "keys": sum(keys for _, keys in batch.lengths), **bench.limits,
+        **{f"{name}_us": round(times[name], 2) for name in columns},
+    }  # fmt: skip
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, help="instead of the GPU's folder of results")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    folder = RESULTS / gpu_folder_name(torch.cuda.get_device_name())
+    compile_all()
+    rows = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        bench = Bench()
+        for batch in batches(options.seed):
+            rows.append(score(bench, batch, options.rounds))
+            print(*rows[-1].values(), file=sys.stderr)
+    write_rows(options.output or folder / "paged_attention.csv", rows)
+
+
+if __name__ == "__main__":
+    main()

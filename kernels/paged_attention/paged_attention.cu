@@ -1,0 +1,49 @@
+// Causal attention over a paged cache. Each block does the jobs that the schedule gives it.
+#include "paged_attention/consumer.cuh"
+#include "paged_attention/producer.cuh"
+#include "sm90/overlap.cuh"
+
+namespace paged_kernel {
+
+constexpr int kThreads = kLayout.threads();
+constexpr bool kMoveRegisters = kLayout.moves_registers();
+
+extern "C" __global__ void __launch_bounds__(kThreads, 1)
+    wavetune_paged_attention(const __grid_constant__ BoxMaps q, const __grid_constant__ TensorMap k,
+                             const __grid_constant__ TensorMap v,
+                             const __grid_constant__ Problem problem) {
+  const int warp = warp_index();
+  const int producer = warp - kConsumerWarps;
+  const Rings rings;
+  if (producer == 0 && elect_one()) {
+    prefetch(k);
+    prefetch(q);
+    prefetch(v);
+  }
+  if (warp == 0 && elect_one()) {
+    rings.queries.init(kConsumerWarps);
+    rings.keys.init(kConsumerWarps);
+    rings.values.init(kConsumerWarps);
+    publish_barriers();
+  }
+  __syncthreads();  // The barriers exist before they are used.
+
+  if (producer >= 0) {
+    if constexpr (kMoveRegisters) shrink_producer<kConsumers>();
+    // Consumers touch global memory only for a tile, so they need not wait themselves.
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    if (producer < 2) {
+      const bool keys = producer == 0;
+      produce_pages(keys ? k : v, keys ? kKeysOffset : kValuesOffset,
+                    keys ? rings.keys : rings.values, problem);
+    } else if (producer == 2 && elect_one()) {
+      produce_queries(q, problem);
+    }
+  } else {
+    if constexpr (kMoveRegisters) grow_consumer<kConsumers>();
+    Consumer(problem, warp).run();
+  }
+}
+
+}  // namespace paged_kernel

@@ -1,0 +1,108 @@
+// Loads what the block's jobs need: one warp the queries, one the keys and one the values.
+#pragma once
+
+#include "paged_attention/config.cuh"
+#include "sm90/cache_policy.cuh"
+
+namespace paged_kernel {
+
+template <typename Action>
+__device__ inline void for_each_job(const Problem& problem, const Action& action) {
+#pragma unroll 1
+  for (int index = static_cast<int>(blockIdx.x); index >= 0;) {
+    const Job job = problem.jobs[index];
+    if (job.steps == 0) return;
+
+    action(job);
+    index = job.next;
+  }
+}
+
+/// For one thread. `maps.edge` has boxes of one token, so that a decode loads no more than it
+/// needs.
+__device__ inline void produce_queries(const BoxMaps& maps, const Problem& problem) {
+  Rings rings;
+  for_each_job(problem, [&](const Job& job) {
+    const int top_key = job.top_step * BLOCK_N;
+    const bool single = job.tokens == 1;
+    const TensorMap& map = single ? maps.edge : maps.whole;
+    if constexpr (QUERY_STAGES == 1) {
+      // The consumers will wait for this load, so it should not have to go to memory.
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box)
+        prefetch_box(map, {first_feature(box), job.head, job.first_token});
+    }
+    rings.queries.wait_emptied();
+    rings.tile() = {.to = {job.tokens * problem.pack, job.first_token, job.head, job.slot},
+                    .steps = job.steps,
+                    .last_seen = job.last_seen - top_key,
+                    .keys = job.keys - top_key,
+                    .stale_keys = job.first_key - (top_key - (job.steps - 1) * BLOCK_N)};
+    const Barrier filled = rings.queries.announce((single ? 1 : problem.query_box_tokens) *
+                                                  problem.pack * kBoxes * kBoxRowBytes);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      load_box(shared_base() + rings.queries.stage() * kQueryBytes + box * BLOCK_M * kBoxRowBytes,
+               map, {first_feature(box), job.head, job.first_token}, filled);
+    }
+    rings.queries.advance();
+  });
+  rings.queries.wait_emptied();
+  rings.tile() = {};
+  rings.queries.announce(0);
+}
+
+/// For a whole warp, and for keys or values. Each lane looks up the page of one box, which serves
+/// several steps at once. TMA gives zeros for a page that the cache does not have.
+__device__ inline void produce_pages(const TensorMap& map, int offset, KeyRing ring,
+                                     const Problem& problem) {
+  const int boxes = problem.step_boxes;
+  const int lane_step = lane_index() / boxes;
+  const int lane_key =
+      (lane_index() - lane_step * boxes) * problem.box_tokens - lane_step * BLOCK_N;
+  const int steps_at_once = kWarpThreads / boxes;
+  const int box_bytes = problem.box_tokens * kBoxRowBytes;
+  for_each_job(problem, [&](const Job& job) {
+    const int head = static_cast<int>(static_cast<u32>(job.head) / problem.group);
+    const int* const pages = problem.block_table + job.sequence * problem.block_table_stride;
+    const CachePolicy policy = CachePolicy::of(job.readers == 1 && problem.evict != 0);
+#pragma unroll 1
+    for (int done = 0; done < job.steps; done += steps_at_once) {
+      const int steps = min(job.steps - done, steps_at_once);
+      const int key = (job.top_step - done) * BLOCK_N + lane_key;
+      const bool wanted =
+          lane_step < steps && key < job.keys && key + problem.box_tokens > job.first_key;
+      const int index = static_cast<int>(static_cast<u32>(key) / problem.page_tokens);
+      const int token = key - index * problem.page_tokens;
+      const int page = wanted && index < problem.block_table_columns ? pages[index] : -1;
+      const u32 wanted_lanes = __ballot_sync(kAllLanes, wanted);
+#pragma unroll 1
+      for (int first_lane = 0; first_lane < steps * boxes; first_lane += boxes, ring.advance()) {
+        // The wanted boxes of a step are neighbours.
+        const u32 step_lanes = wanted_lanes >> first_lane & kAllLanes >> (kWarpThreads - boxes);
+        const int first = __ffs(static_cast<int>(step_lanes)) - 1;
+        const int count = __popc(step_lanes);
+        ring.wait_emptied();
+        // No lane still waits when the stage is next released, so none can miss a phase.
+        __syncwarp();
+        Barrier filled{};
+        if (elect_one()) filled = ring.announce(count * box_bytes * kBoxes);
+#pragma unroll 1
+        for (int i = first; i < first + count; ++i) {
+          const int box_page = __shfl_sync(kAllLanes, page, first_lane + i);
+          const int box_token = __shfl_sync(kAllLanes, token, first_lane + i);
+          if (elect_one()) {
+#pragma unroll
+            for (int box = 0; box < kBoxes; ++box) {
+              load_box(shared_base() + offset + ring.stage() * kKeyBytes +
+                           box * BLOCK_N * kBoxRowBytes + i * box_bytes,
+                       map, {first_feature(box), head, box_token, box_page}, filled, policy);
+            }
+          }
+        }
+      }
+    }
+  });
+}
+
+}  // namespace paged_kernel
