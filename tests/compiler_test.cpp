@@ -118,9 +118,9 @@ TEST(ProcessPool, ACrashOrAHangCostsOnlyItsOwnJob) {
 }
 
 TEST(ProcessPool, WhereChildrenCannotBeHadItMakesDoWithFewerOrFailsEachJob) {
-  for (const int possible : {0, 1}) {
+  for (const bool once : {false, true}) {
     int forks = 0;
-    const ProcessHooks hooks{[&] { return forks++ < possible ? fork() : -1; }};
+    const ProcessHooks hooks{[&] { return once && ++forks != 2 ? fork() : -1; }};
     std::vector<std::string> results;
     run_in_processes(
         5, 60s, [](std::size_t) { return "ran"; },
@@ -129,8 +129,8 @@ TEST(ProcessPool, WhereChildrenCannotBeHadItMakesDoWithFewerOrFailsEachJob) {
           return true;
         },
         hooks);
-    EXPECT_THAT(results, AllOf(testing::SizeIs(5),
-                               testing::Each(HasSubstr(possible > 0 ? "ran" : "cannot start"))));
+    EXPECT_THAT(results,
+                AllOf(testing::SizeIs(5), testing::Each(HasSubstr(once ? "ran" : "cannot start"))));
   }
 }
 

@@ -198,15 +198,6 @@ def compile_in_processes(
 ) -> bool:
     """Runs the jobs in forked children. False if `finished` returned that, and so ended it."""
 
-def shortlister(
-    table: str,
-    recording: _Path,
-    configs: Sequence[Mapping[str, Any]],
-    anchors: Sequence[Sequence[int]],
-    /,
-) -> Callable[[Sequence[int]], list[int]]:
-    """What gives the configs that are worth comparing on a grouped GEMM, the likeliest first."""
-
 def compare_configs(
     supervisor: Supervisor,
     baselines: Sequence[Mapping[int, int]],

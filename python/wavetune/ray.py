@@ -38,7 +38,7 @@ def _install(result: TuneResult) -> None:
         _core.write_cached(name, result.selector.to_json())
 
 
-class _Worker:
+class _Actor:
     def ready(self) -> None:
         pass
 
@@ -53,7 +53,7 @@ class _Worker:
             _install(result)
 
 
-class _Crew:
+class _ActorPool:
     """An actor for each GPU. Each draws shapes of its own, and compares configs on one GPU."""
 
     def __init__(self, job: Job, options: dict[str, Any]) -> None:
@@ -67,7 +67,7 @@ class _Crew:
 
     def start(self, seed: int) -> None:
         self._attempts[seed] = self._attempts.get(seed, 0) + 1
-        self._actors[seed] = ray.remote(num_gpus=1, num_cpus=0)(_Worker).remote()
+        self._actors[seed] = ray.remote(num_gpus=1, num_cpus=0)(_Actor).remote()
         self._pending[self._actors[seed].ready.remote()] = seed, time.monotonic() + _START_TIMEOUT_S
 
     def shares(self) -> list[_Share]:
@@ -75,7 +75,7 @@ class _Crew:
         while self._pending:
             done, _ = ray.wait(list(self._pending), timeout=1)
             if not done:
-                self._unblock()
+                self._free_a_gpu()
                 continue
             seed, deadline = self._pending.pop(done[0])
             try:
@@ -99,7 +99,7 @@ class _Crew:
         self.notes.append("an actor was lost, and its work was done again")
         self.start(seed)
 
-    def _unblock(self) -> None:
+    def _free_a_gpu(self) -> None:
         """Where fewer GPUs are free than there are shares, finished actors hand theirs on."""
         now = time.monotonic()
         waiting = {task: entry for task, entry in self._pending.items() if entry[1] is not None}
@@ -117,7 +117,7 @@ class _Crew:
         tasks = [actor.install.remote(results) for actor in self._actors.values()]
         ray.wait(tasks, num_returns=len(tasks), timeout=_START_TIMEOUT_S)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         for actor in self._actors.values():
             ray.kill(actor)
 
@@ -163,21 +163,21 @@ def tune(job: Job, *, gpus: int | None = None, **options: Any) -> dict[str, Tune
         raise InputError(f"gpus must be from 1 to the cluster's {present}, not {gpus}")
 
     start_s = time.monotonic()
-    crew = _Crew(job, options)
+    pool = _ActorPool(job, options)
     try:
         for seed in range(gpus or present):
-            crew.start(seed)
+            pool.start(seed)
         by_chip: dict[str, list[_Share]] = {}
-        for share in crew.shares():
+        for share in pool.shares():
             by_chip.setdefault(_core.chip_name(share.result.selector.device), []).append(share)
         results: dict[str, TuneResult] = {}
         for chip, shares in sorted(by_chip.items()):
-            result = _merged(shares, crew.notes, time.monotonic() - start_s)
+            result = _merged(shares, pool.notes, time.monotonic() - start_s)
             name = result.selector.device.name
             results[chip if name in results else name] = result
-        crew.install(list(results.values()))
+        pool.install(list(results.values()))
     finally:
-        crew.dismiss()
+        pool.close()
     for result in results.values():
         _install(result)
     return results

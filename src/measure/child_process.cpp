@@ -84,9 +84,10 @@ std::string ChildProcess::stop() {
   const pid_t pid = std::exchange(pid_, -1);
   // There is no status either if the program ignores SIGCHLD.
   if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) return "its process is gone";
-  return WIFSIGNALED(status)
-             ? fmt::format("its process died ({})", strsignal(WTERMSIG(status)))
-             : fmt::format("its process exited with status {}", WEXITSTATUS(status));
+  if (!WIFSIGNALED(status))
+    return fmt::format("its process exited with status {}", WEXITSTATUS(status));
+  fatal_signal_ = WTERMSIG(status);
+  return fmt::format("its process died ({})", strsignal(fatal_signal_));
 }
 
 }  // namespace wavetune::detail

@@ -47,9 +47,12 @@ class ChildProcess {
   void kill() const;
   /// Kills it if need be, and says how it ended: "its process died (Segmentation fault)".
   std::string stop();
+  /// After `stop`: the signal that ended it, or 0.
+  [[nodiscard]] int fatal_signal() const { return fatal_signal_; }
 
  private:
   pid_t pid_ = -1;
+  int fatal_signal_ = 0;
   Channel channel_;
 };
 

@@ -2,114 +2,83 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <sys/mman.h>
+#include <sys/time.h>
 
 #include <algorithm>
-#include <deque>
+#include <atomic>
+#include <csignal>
 #include <list>
+#include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <vector>
 
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
 
 namespace wavetune::detail {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Ending = JobResult::Ending;
 using Json = nlohmann::json;
-using Job = std::function<std::string(std::size_t)>;
+using Counter = std::atomic<std::size_t>;
 
-/// Jobs handed to a child ahead of time keep it busy while the caller handles results.
-constexpr std::size_t kQueuedJobs = 3;
-constexpr std::size_t kMostChildren = 32;
+constexpr int kMostChildren = 32;
 
-void serve(const Channel& channel, const Job& job) {
-  while (const std::optional<Json> request = channel.receive()) {
-    JobResult result;
-    try {
-      result.bytes = job(*request);
-    } catch (const std::exception& error) {
-      result = {Ending::threw, error.what()};
-    }
-    channel.send({result.ending, Json::binary({result.bytes.begin(), result.bytes.end()})});
-  }
+std::size_t most_children() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return std::min(cores, kMostChildren);
 }
 
-class Child {
- public:
-  Child(const Job& job, const ProcessHooks& hooks)
-      : process_([&](const Channel& channel) { serve(channel, job); }, hooks) {}
+/// Children take their next job from it, so that none waits while the parent handles a result.
+std::shared_ptr<Counter> counter_shared_with_children() {
+  void* memory =
+      mmap(nullptr, sizeof(Counter), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {new (memory) Counter(0), [](Counter* counter) { munmap(counter, sizeof(Counter)); }};
+}
 
-  void kill() const { process_.kill(); }
-  [[nodiscard]] int socket() const { return process_.channel().socket; }
-  [[nodiscard]] bool alive() const { return process_.alive(); }
-  /// The first is running.
-  [[nodiscard]] const std::deque<std::size_t>& jobs() const { return jobs_; }
+/// This process dies of SIGALRM after so long. Zero cancels that.
+void die_after(std::chrono::milliseconds limit) {
+  std::signal(SIGALRM, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  const itimerval timer{{}, {limit.count() / 1000, limit.count() % 1000 * 1000}};
+  setitimer(ITIMER_REAL, &timer, nullptr);
+}
 
-  void give(std::size_t job) {
-    if (jobs_.empty()) started_ = Clock::now();
-    jobs_.push_back(job);
-    process_.channel().send(job);
-  }
+struct Child {
+  Child(std::size_t first_job, const ChildProcess::Main& main, const ProcessHooks& hooks)
+      : job(first_job), process(main, hooks) {}
 
-  /// The running job's result, if it has ended one way or another.
-  std::optional<std::pair<std::size_t, JobResult>> take(std::chrono::milliseconds limit) {
-    if (jobs_.empty()) return std::nullopt;
-    JobResult result;
-    if (pollfd readable{socket(), POLLIN, 0}; poll(&readable, 1, 0) > 0) {
-      result = receive();
-    } else if (Clock::now() - started_ > limit) {
-      process_.stop();
-      result.ending = Ending::timed_out;
-      result.bytes = fmt::format("stopped after {:g} s", static_cast<double>(limit.count()) / 1000);
-    } else {
-      return std::nullopt;
+  /// Waits for the result of `job`, which then becomes the next one.
+  JobResult receive(std::chrono::milliseconds limit) {
+    if (const std::optional<Json> reply = process.channel().receive()) {
+      const Json::binary_t& bytes = reply->at(1).get_binary();
+      job = reply->at(2);
+      return {reply->at(0), {bytes.begin(), bytes.end()}};
     }
-    const std::size_t job = jobs_.front();
-    jobs_.pop_front();
-    started_ = Clock::now();
-    return std::pair{job, std::move(result)};
+    std::string how = process.stop();
+    if (process.fatal_signal() != SIGALRM) return {Ending::crashed, std::move(how)};
+    return {Ending::timed_out,
+            fmt::format("stopped after {:g} s", static_cast<double>(limit.count()) / 1000)};
   }
 
- private:
-  JobResult receive() {
-    const std::optional<Json> reply = process_.channel().receive();
-    if (!reply) return {Ending::crashed, process_.stop()};
-    const Json::binary_t& bytes = reply->at(1).get_binary();
-    return {reply->at(0), {bytes.begin(), bytes.end()}};
-  }
-
-  ChildProcess process_;
-  std::deque<std::size_t> jobs_;
-  Clock::time_point started_;
+  std::size_t job;
+  ChildProcess process;
 };
 
-std::size_t usable_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
-/// Round by round, so that the first jobs start first.
-void deal(std::deque<std::size_t>& waiting, std::list<Child>& children, std::size_t rounds) {
-  for (std::size_t depth = 0; depth < rounds; ++depth) {
-    for (Child& child : children) {
-      // The last jobs go to whichever child is idle first, so that all end at about one time.
-      const std::size_t kept_back = depth == 0 ? 0 : 2 * children.size();
-      if (waiting.size() <= kept_back || child.jobs().size() > depth) continue;
-      child.give(waiting.front());
-      waiting.pop_front();
-    }
-  }
-}
-
-void wait_for_any(const std::list<Child>& children, int most_ms) {
+/// Those that have a result, or have died.
+std::vector<Child*> wait_for_any(std::list<Child>& children, int most_ms) {
   std::vector<pollfd> sockets;
-  for (const Child& child : children) {
-    if (!child.jobs().empty()) sockets.push_back({child.socket(), POLLIN, 0});
-  }
+  for (const Child& child : children)
+    sockets.push_back({child.process.channel().socket, POLLIN, 0});
   poll(sockets.data(), sockets.size(), most_ms);
+  std::vector<Child*> ready;
+  for (auto socket = sockets.begin(); Child& child : children) {
+    if ((socket++)->revents != 0) ready.push_back(&child);
+  }
+  return ready;
 }
 
 }  // namespace
@@ -122,36 +91,54 @@ Failure compile_failure(const JobResult& result) {
           "does not compile: " + result.bytes};
 }
 
-void run_in_processes(std::size_t count, std::chrono::milliseconds limit, const Job& job,
+void run_in_processes(std::size_t count, std::chrono::milliseconds limit,
+                      const std::function<std::string(std::size_t)>& job,
                       const std::function<bool(std::size_t, const JobResult&)>& finished,
                       const ProcessHooks& hooks) {
-  const std::vector<std::size_t> all = indices(count);
-  std::deque<std::size_t> waiting(all.begin(), all.end());
-  std::list<Child> children;
-  for (std::size_t left = count; left > 0;) {
-    // One at a time: a fork is dear in a large process, and quick jobs need few.
-    bool grows = !waiting.empty() && children.size() < std::min(usable_cores(), kMostChildren);
-    try {
-      if (grows) children.emplace_back(job, hooks);
-    } catch (const Error& error) {
-      // Fewer children will do. With none, the next job fails as if it had thrown this.
-      grows = children.empty();
-      if (grows) left = finished(waiting.front(), {Ending::threw, error.what()}) ? left - 1 : 0;
-      if (grows) waiting.pop_front();
-    }
-    deal(waiting, children, grows ? 1 : kQueuedJobs);
-    wait_for_any(children, grows ? 0 : 100);
-    hooks.on_signal();
-    for (Child& child : children) {
-      while (const auto ended = left > 0 && child.alive() ? child.take(limit) : std::nullopt) {
-        left = finished(ended->first, ended->second) ? left - 1 : 0;
+  const std::shared_ptr<Counter> next = counter_shared_with_children();
+  // Set aside for the next child, until one can be had.
+  std::optional<std::size_t> first;
+  const auto work = [&](const Channel& channel) {
+    for (std::size_t index = *first; index < count;) {
+      JobResult result;
+      die_after(limit);
+      try {
+        result.bytes = job(index);
+      } catch (const std::exception& error) {
+        result = {Ending::threw, error.what()};
       }
-      if (!child.alive()) waiting.insert(waiting.begin(), child.jobs().begin(), child.jobs().end());
+      die_after({});
+      index = (*next)++;
+      channel.send(
+          {result.ending, Json::binary({result.bytes.begin(), result.bytes.end()}), index});
     }
-    children.remove_if([](const Child& child) { return !child.alive(); });
+  };
+
+  std::list<Child> children;
+  for (bool going = true; going && (first || *next < count || !children.empty());) {
+    // One at a time: a fork is dear in a large process, and quick jobs need few.
+    if (!first && children.size() < most_children()) first = (*next)++;
+    if (first >= count) first.reset();
+    int wait_ms = children.empty() || first ? 0 : 100;
+    try {
+      if (first) children.emplace_back(*first, work, hooks);
+      first.reset();
+    } catch (const Error& error) {
+      // Fewer children will do. With none, the job fails as if it had thrown this.
+      if (children.empty())
+        going = finished(*std::exchange(first, {}), {Ending::threw, error.what()});
+      wait_ms = children.empty() ? 0 : 100;
+    }
+    for (Child* child : wait_for_any(children, wait_ms)) {
+      const std::size_t ended = child->job;
+      going = going && finished(ended, child->receive(limit));
+    }
+    hooks.on_signal();
+    children.remove_if(
+        [&](const Child& child) { return !child.process.alive() || child.job >= count; });
   }
   // All are killed before any is waited for, so that they exit side by side.
-  for (const Child& child : children) child.kill();
+  for (const Child& child : children) child.process.kill();
 }
 
 }  // namespace wavetune::detail

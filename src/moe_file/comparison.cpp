@@ -31,6 +31,25 @@ constexpr double kClosestSizes = 1.04;
 constexpr double kCompileShare = 0.5;
 constexpr double kSweepShare = 0.8;
 
+std::size_t config_at(const Schedule& schedule, std::int64_t tokens) {
+  return std::prev(schedule.upper_bound(tokens))->second;
+}
+
+std::map<std::int64_t, std::size_t> nearest_keys(const Schedule& schedule) {
+  std::map<std::int64_t, std::size_t> keys{*schedule.begin()};
+  for (auto next = std::next(schedule.begin()); next != schedule.end();) {
+    const auto [first_tokens, config] = *next++;
+    // The engine changes over half way between two keys, so each mirrors the one before.
+    const std::int64_t sum = 2 * first_tokens - 1;
+    const auto [last_key, last_config] = *keys.rbegin();
+    if (next != schedule.end() && sum - last_key >= next->first)
+      keys[sum - (next->first - 1)] = last_config;
+    const std::int64_t mirrored = sum - keys.rbegin()->first;
+    keys[mirrored] = config;
+  }
+  return keys;
+}
+
 struct Estimate {
   double mean = 0;
   /// A mean this large is unlikely to be chance: about Student's t at 1 in 200.
@@ -60,9 +79,6 @@ class Rounds {
   void drop(std::size_t config) { logs_.erase(config); }
   [[nodiscard]] bool empty() const { return logs_.empty(); }
   [[nodiscard]] bool has(std::size_t config) const { return logs_.contains(config); }
-  [[nodiscard]] double time_us(std::size_t config) const {
-    return std::exp(estimate(logs_.at(config)).mean);
-  }
 
   [[nodiscard]] Estimate slowdown(std::size_t config, std::size_t against) const {
     std::vector<double> gaps = logs_.at(config);
@@ -116,7 +132,6 @@ class Comparer {
  private:
   using Build = Candidates::Build;
   using Sizes = std::set<std::int64_t>;
-  using Choices = std::map<std::int64_t, std::size_t>;
 
   [[nodiscard]] const Schedule& current_schedule() const { return plan_.baselines.front(); }
   [[nodiscard]] bool measurable(std::int64_t tokens) const {
@@ -137,9 +152,9 @@ class Comparer {
       if (measurable(tokens)) essential.insert(tokens);
     };
     add_nearest(plan_.most_tokens, -1);
-    for (const ScheduleEntry& entry : current_schedule()) {
-      add_nearest(entry.tokens - 1, -1);
-      add_nearest(entry.tokens, 1);
+    for (const auto& [tokens, config] : current_schedule()) {
+      add_nearest(tokens - 1, -1);
+      add_nearest(tokens, 1);
     }
     for (int i = 0;; ++i) {
       const std::int64_t tokens = std::llround(std::exp2(static_cast<double>(i) / kPerOctave));
@@ -271,10 +286,10 @@ class Comparer {
 
   /// The fewest changes, then the least time: each key costs the engine time on every call, and
   /// each config a compile.
-  [[nodiscard]] Choices choose() const {
+  [[nodiscard]] Schedule choose() const {
     struct Path {
       double cost = 0;
-      Choices choices;
+      Schedule choices;
     };
     std::vector<Path> paths{{}};
     for (const auto& [tokens, rounds] : by_tokens_) {
@@ -308,16 +323,15 @@ class Comparer {
   [[nodiscard]] std::optional<std::int64_t> in_widest_change() const {
     std::optional<std::int64_t> found;
     double widest = kClosestSizes;
-    ScheduleEntry low;
-    for (const auto& [tokens, config] : choose()) {
-      const ScheduleEntry before = std::exchange(low, {tokens, config});
-      const double width = static_cast<double>(tokens) / static_cast<double>(before.tokens);
-      if (tokens == by_tokens_.begin()->first || config == before.config || width <= widest)
-        continue;
-      std::int64_t middle = between(before.tokens, tokens);
-      while (middle < tokens && !measurable(middle)) ++middle;
-      if (middle < tokens && (matters(before.tokens, before.config, config) ||
-                              matters(tokens, config, before.config))) {
+    const Schedule choices = choose();
+    for (auto next = choices.begin(); next != choices.end() && std::next(next) != choices.end();) {
+      const auto& [low, below] = *next++;
+      const auto& [high, above] = *next;
+      const double width = static_cast<double>(high) / static_cast<double>(low);
+      if (below == above || width <= widest) continue;
+      std::int64_t middle = between(low, high);
+      while (middle < high && !measurable(middle)) ++middle;
+      if (middle < high && (matters(low, below, above) || matters(high, above, below))) {
         found = middle;
         widest = width;
       }
@@ -327,36 +341,33 @@ class Comparer {
 
   /// Where the current schedule changes too, if it does between these.
   [[nodiscard]] std::int64_t change_between(std::int64_t low, std::int64_t high) const {
-    const auto next = std::ranges::upper_bound(current_schedule(), low, {}, &ScheduleEntry::tokens);
-    return next != current_schedule().end() && next->tokens <= high ? next->tokens
-                                                                    : between(low, high);
+    const auto next = current_schedule().upper_bound(low);
+    const bool inside = next != current_schedule().end() && next->first <= high;
+    return inside ? next->first : between(low, high);
   }
 
   [[nodiscard]] Comparison summary() const {
     Comparison result;
-    const auto extend = [&](ScheduleEntry entry) {
-      if (result.schedule.empty()) entry.tokens = 1;
-      if (result.schedule.empty() || result.schedule.back().config != entry.config) {
-        result.schedule.push_back(entry);
-      }
+    const auto extend = [&schedule = result.schedule](std::int64_t tokens, std::size_t config) {
+      if (schedule.empty()) schedule[1] = config;
+      if (schedule.rbegin()->second != config) schedule[tokens] = config;
     };
     std::int64_t before = 0;
     for (const auto& [tokens, config] : choose()) {
-      extend({change_between(before, tokens), config});
-      before = tokens;
+      extend(change_between(std::exchange(before, tokens), tokens), config);
       const Rounds& rounds = by_tokens_.at(tokens);
       const std::size_t current = config_at(current_schedule(), tokens);
       if (rounds.empty()) {
         result.unmeasured.push_back(tokens);
         continue;
       }
-      const double chosen_us = rounds.time_us(config);
-      const double loss = rounds.has(current) ? rounds.slowdown(current, config).mean : kInfinity;
-      result.results.push_back({tokens, chosen_us, chosen_us * std::exp(loss)});
+      result.speedups[tokens] =
+          rounds.has(current) ? std::exp(rounds.slowdown(current, config).mean) : kInfinity;
     }
-    for (const ScheduleEntry& entry : current_schedule()) {
-      if (entry.tokens > before) extend(entry);
+    for (const auto& [tokens, config] : current_schedule()) {
+      if (tokens > before) extend(tokens, config);
     }
+    result.keys = nearest_keys(result.schedule);
     return result;
   }
 

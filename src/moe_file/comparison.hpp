@@ -2,12 +2,16 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "measure/candidates.hpp"
-#include "moe_file/schedule.hpp"
 
 namespace wavetune::detail {
+
+/// What an engine's file says: each config holds from its number of tokens up to the next one's.
+/// The first is at 1.
+using Schedule = std::map<std::int64_t, std::size_t>;
 
 struct ComparisonPlan {
   /// The first is the current schedule. It stays wherever nothing is shown to beat it, and from its
@@ -22,17 +26,13 @@ struct ComparisonPlan {
   double end_s = 0;
 };
 
-/// What was measured on one number of tokens.
-struct SizeResult {
-  std::int64_t tokens = 0;
-  double chosen_us = 0;
-  /// Infinite if the current config does not work.
-  double current_us = 0;
-};
-
 struct Comparison {
   Schedule schedule;
-  std::vector<SizeResult> results;
+  /// For an engine that takes the nearest key, and the lower of two as near. They give exactly the
+  /// schedule, with one key for each of its entries where that can be done and two where not.
+  std::map<std::int64_t, std::size_t> keys;
+  /// At each measured size, over the current config; infinite if that does not work.
+  std::map<std::int64_t, double> speedups;
   /// The sizes at which the current config stays only because nothing was measured.
   std::vector<std::int64_t> unmeasured;
 };
