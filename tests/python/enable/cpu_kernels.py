@@ -19,10 +19,10 @@ def kernel_calls(monkeypatch):
         names.append(name)
         return op(*positional, **named)
 
-    for name in ("linear", "attention", "moe"):
+    for name in ("linear", "attention", "paged_attention", "moe"):
         monkeypatch.setattr(ops, name, partial(run, name, getattr(ops, name)))
     monkeypatch.setattr(calls, "limit", lambda tensor: None)
     monkeypatch.setattr(calls, "hopper_limit", lambda device: None)
     monkeypatch.setattr(dispatch, "_warned", set())
-    warnings.filterwarnings("ignore", ".*not on a GPU")
+    warnings.filterwarnings("ignore", ".*not on a (Hopper )?GPU")
     return names

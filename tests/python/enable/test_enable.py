@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import pytest
 
@@ -10,7 +9,16 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from cpu_kernels import kernel_calls  # noqa: E402, F401
-from model_cases import batch, check_generate, check_prompt, small_model  # noqa: E402
+from model_cases import (  # noqa: E402
+    PAGED,
+    PAGED_IN_BATCHES,
+    batch,
+    check_generate,
+    check_generate_batch,
+    check_prompt,
+    paged_model,
+    small_model,
+)
 
 import wavetune  # noqa: E402
 from wavetune._integrations.transformers import calls as conditions  # noqa: E402
@@ -104,22 +112,41 @@ def test_a_model_compiles_as_one_graph(calls):
     assert {"linear", "attention", "moe"} == set(calls)
 
 
-def test_generate_batch(calls, monkeypatch):
-    warnings.filterwarnings("ignore", ".*attention falls back")
+@pytest.mark.parametrize("name", [*PAGED_IN_BATCHES, "plain"])
+def test_generate_batch(name, calls, monkeypatch):
     # Without psutil, transformers finds no free memory on a CPU.
     cache = "transformers.generation.continuous_batching.cache"
     memory = torch.device("cpu"), 2**30, 0, 0
     monkeypatch.setattr(f"{cache}.get_device_and_memory_breakdown", lambda: memory, raising=False)
-    greedy = transformers.GenerationConfig(max_new_tokens=3, do_sample=False, eos_token_id=-1)
-    tokens = []
-    for model in (small_model("qwen3_moe"), enable(small_model("qwen3_moe"))):
-        sizes = {"num_blocks": 8, "block_size": 16, "max_batch_tokens": 32}
-        batching = transformers.ContinuousBatchingConfig(**sizes)
-        results = model.generate_batch([[9, 4], [7, 3, 20, 31]], greedy, batching)
-        tokens.append({tuple(each.prompt_ids): each.generated_tokens for each in results.values()})
-    assert [len(each) for each in tokens[0].values()] == [3, 3]
-    assert tokens[0] == tokens[1]
-    assert {"linear", "moe"} <= set(calls)
+    check_generate_batch(paged_model(name) if name in PAGED else small_model("qwen3_moe"))
+    assert calls.count("paged_attention") >= 2 * 4
+
+
+@pytest.mark.parametrize("padding", ["none", "left"])
+@pytest.mark.parametrize("name", PAGED)
+def test_what_only_paged_attention_does(name, padding, calls):
+    model = paged_model(name)
+    check_prompt(model, padding)
+    assert calls.count("paged_attention") == 2
+    check_generate(model, padding)
+    check_generate(model, padding, cache_implementation="static")
+    check_generate(model, padding, prefill_chunk_size=9)
+    assert calls.count("paged_attention") + calls.count("attention") == 2 * (1 + 5 + 5 + 7)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["head_96", "sinks"])
+def test_paged_attention_in_a_compiled_step_of_generate(name, calls):
+    model, inputs = paged_model(name), batch("left")
+    options = {"max_new_tokens": 3, "cache_implementation": "static", "disable_compile": True}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    stock = model.generate(**inputs, **options).logits
+    layers = enable(model).model.layers
+    for layer in layers:
+        layer.self_attn.compile(backend="eager", fullgraph=True)
+    torch.testing.assert_close(model.generate(**inputs, **options).logits, stock, atol=1e-4, rtol=0)
+    assert calls.count("paged_attention") == 2 * 3
+    torch.compiler.reset()
 
 
 def test_the_report(caplog):
@@ -127,7 +154,7 @@ def test_the_report(caplog):
     (record,) = (each for each in caplog.records if each.name == "wavetune")
     assert record.message.splitlines() == [
         f"WaveTune in Qwen3MoeForCausalLM of transformers {transformers.__version__}:",
-        "  attention: left 2 layers (self_attn): its head size is 80, not 64 or 128",
+        "  attention: left 2 layers (self_attn): its head size is 80, not 64, 96, 128 or 256",
         "  linear: took over 11 layers (q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, ...)",
         "  linear: left 1 layer (lm_head): its sides are not multiples of 8",
         "  moe: took over 1 layer (experts)",

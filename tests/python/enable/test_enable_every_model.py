@@ -9,7 +9,7 @@ from cpu_kernels import kernel_calls  # noqa: E402, F401
 from tiny_models import VOCABULARY, tiny_model  # noqa: E402
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES  # noqa: E402
 
-from wavetune._integrations.transformers import attention  # noqa: E402
+from wavetune._integrations.transformers import attention_call  # noqa: E402
 from wavetune.transformers import enable  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*falls back to PyTorch")
@@ -26,11 +26,13 @@ SPARSE = ("glm4_moe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe", "qwen3_next"
 # These must not pass by being left alone.
 TAKEN = {kind: {"linear", "attention"} for kind in DENSE}
 TAKEN |= {kind: {"linear", "attention", "moe"} for kind in SPARSE}
+TAKEN |= {kind: {"linear", "paged_attention"} for kind in ("gemma3_text", "gpt_oss", "mistral")}
 
 
 @pytest.fixture(autouse=True)
 def calls(kernel_calls, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(attention, "HEAD_SIZES", range(1024))
+    for name in ("HEAD_SIZES", "DENSE_HEAD_SIZES"):
+        monkeypatch.setattr(attention_call, name, range(1024))
     return kernel_calls
 
 

@@ -9,13 +9,15 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from cpu_kernels import kernel_calls  # noqa: E402, F401
-from model_cases import batch, small_model  # noqa: E402
+from model_cases import GPT_OSS, batch, small_model  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import wavetune  # noqa: E402
 from wavetune._integrations.transformers import calls as conditions  # noqa: E402
 from wavetune._torch import dispatch  # noqa: E402
 from wavetune.transformers import enable  # noqa: E402
+
+CHUNKED = {"attention_chunk_size": 8, "num_local_experts": 2, "intermediate_size_mlp": 64}
 
 
 @pytest.fixture
@@ -101,7 +103,9 @@ def test_another_model_in_the_process_is_untouched(calls):
     [
         ("llama", {}, "gap", {}, "only causal masks"),
         ("llama", {}, "right", {}, "only causal masks"),
-        ("mistral", {"sliding_window": 5}, "none", {}, "only causal masks"),
+        ("mistral", {"sliding_window": 5}, "gap", {}, "only causal masks"),
+        ("llama4_text", CHUNKED, "none", {}, "only causal masks"),
+        ("llama", {"head_dim": 96}, "none", {"is_causal": False}, "only causal attention"),
         ("llama", {}, "none", {"position_bias": torch.randn(3, 4, 21, 21)}, "position_bias"),
         ("llama", {}, "none", {"some_new_argument": 3}, "does not take some_new_argument"),
     ],
@@ -109,7 +113,37 @@ def test_another_model_in_the_process_is_untouched(calls):
 def test_attention_calls(kind, fields, padding, arguments, cause, calls):
     with pytest.warns(wavetune.TuningWarning, match=cause):
         assert_same_logits(small_model(kind, **fields), **batch(padding), **arguments)
-    assert "attention" not in calls
+    assert not {"attention", "paged_attention"} & set(calls)
+
+
+def test_a_soft_cap_that_sdpa_ignores(calls, caplog):
+    model = small_model("gemma2", attn_logit_softcapping=1.0)
+    if model.config._attn_implementation != "sdpa":
+        pytest.skip("this release runs Gemma 2 as eager")
+    assert_same_logits(model, **batch("none"))
+    assert "paged_attention" not in calls and "sdpa ignores its soft cap" in caplog.text
+
+
+@pytest.mark.parametrize(("hidden", "taken"), [(None, 2), ((4, 3), 0)])
+def test_a_mask_of_generate_batch_is_read_and_not_trusted(hidden, taken, calls):
+    model, starts = small_model("llama"), torch.tensor([0, 2, 6])
+    seen = torch.block_diag(torch.ones(2, 2), torch.ones(4, 4)).tril()
+    if hidden:
+        seen[hidden] = 0
+    mask = ((1 - seen) * torch.finfo(seen.dtype).min)[None, None]
+    packed = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts, "read_index": [], "write_index": []}
+    with pytest.warns(match="plain masks") if hidden else contextlib.nullcontext():
+        assert_same_logits(model, input_ids=torch.arange(1, 7)[None], attention_mask=mask, **packed)
+    assert calls.count("paged_attention") == taken
+
+
+def test_attention_weights_are_still_returned(calls):
+    model, inputs = small_model("gpt_oss", **GPT_OSS), batch("none")
+    stock = model(**inputs, output_attentions=True).attentions
+    with pytest.warns(wavetune.TuningWarning, match="output_attentions"):
+        ours = enable(model)(**inputs, output_attentions=True).attentions
+    assert len(stock) == 2
+    torch.testing.assert_close(ours, stock)
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])

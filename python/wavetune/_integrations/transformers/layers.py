@@ -20,7 +20,7 @@ _EXPERTS_ARGUMENTS = ("hidden_states", "top_k_index", "top_k_weights")
 _SHARED_EXPERTS = ("auto", "batched_mm", "grouped_mm")
 
 
-def _same_code(function: Any, known: Any) -> bool:
+def same_code(function: Any, known: Any) -> bool:
     """Most architectures copy Llama's and Mixtral's code to the letter."""
     code = getattr(function, "__code__", None)
     fields = "co_code", "co_names", "co_consts"
@@ -52,7 +52,7 @@ class Linear(torch.nn.Linear):
 
 
 def is_swiglu_mlp(module: torch.nn.Module) -> bool:
-    known = _same_code(type(module).forward, LlamaMLP.forward)
+    known = same_code(type(module).forward, LlamaMLP.forward)
     return known and _has_silu(module) and "forward" not in vars(module)
 
 
@@ -98,10 +98,10 @@ def why_experts_left(module: Any) -> str | None:
     forward, known = type(module).forward, MixtralExperts.forward
     if "forward" in vars(module):
         return _REPLACED
-    if not _same_code(forward, known) or _interface(forward) is not _interface(known):
+    if not same_code(forward, known) or _interface(forward) is not _interface(known):
         return f"{type(module).__name__} has a forward of its own"
     eager = module.config._experts_implementation == "eager"
-    if eager and not _same_code(forward.__wrapped__, known.__wrapped__):
+    if eager and not same_code(forward.__wrapped__, known.__wrapped__):
         return "its eager implementation is not known"
     plain, settings = _mixtral_settings(), _settings(module)
     unknown = {*module._parameters, *module._buffers, *module._modules} - {"act_fn"}

@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from wavetune._core import InputError
 from wavetune._integrations.report import Report, is_strict
-from wavetune._integrations.transformers import attention, calls, layers
+from wavetune._integrations.transformers import attention, attention_call, calls, layers
 
 _FORWARDS = {"moe": layers.experts_forward, "swiglu": layers.mlp_forward}
 
@@ -60,7 +60,7 @@ def enable(model: Any, *, strict: bool | None = None) -> Any:
         if op == "linear":
             module.__class__ = layers.Linear
         elif op == "attention":
-            setattr(module, attention.MARK, attention.Mark(module.config))
+            attention.take_over(module)
         else:
             module.forward = partial(_FORWARDS[op], module)
     return model
@@ -70,7 +70,7 @@ def disable(model: Any) -> Any:
     """Undoes `enable`."""
     for module in model.modules():
         vars(module).pop(calls.STRICT, None)
-        vars(module).pop(attention.MARK, None)
+        vars(module).pop(attention_call.MARK, None)
         if type(module) is layers.Linear:
             module.__class__ = torch.nn.Linear
         elif getattr(module.forward, "func", None) in _FORWARDS.values():
