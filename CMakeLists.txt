@@ -45,6 +45,11 @@ wavetune_layer(export USES select)
 wavetune_layer(hf_config USES store)
 wavetune_layer(capi USES store)
 
+# Nothing refers to a family or an op that registers itself, so a linker would leave it out.
+foreach(layer family ops)
+  target_link_libraries(wavetune_${layer} INTERFACE $<TARGET_OBJECTS:wavetune_${layer}>)
+endforeach()
+
 wavetune_embed(wavetune_cuda kernel_files "${PROJECT_SOURCE_DIR}/kernels" *)
 wavetune_embed(wavetune_export core_files "${PROJECT_SOURCE_DIR}/src" family/core/* select/core/*)
 wavetune_embed(wavetune_ops shipped_tables "${PROJECT_SOURCE_DIR}/tables" *)
@@ -70,14 +75,18 @@ target_include_directories(wavetune PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_compile_features(wavetune PUBLIC cxx_std_20)
 set_target_properties(wavetune PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-add_library(wavetune_terminal STATIC src/cli/command.cpp src/cli/progress_bar.cpp)
+add_library(wavetune_terminal STATIC src/cli/terminal.cpp src/cli/progress_bar.cpp)
 target_link_libraries(wavetune_terminal PUBLIC wavetune_store)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-list(FILTER cli_sources EXCLUDE REGEX "/(command|progress_bar).cpp$")
-add_executable(wavetune_cli ${cli_sources})
-target_link_libraries(wavetune_cli PRIVATE wavetune_terminal wavetune_ops wavetune_report wavetune_export wavetune_hf_config CLI11::CLI11)
-target_compile_definitions(wavetune_cli PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
+list(FILTER cli_sources EXCLUDE REGEX "/(terminal|progress_bar).cpp$")
+add_library(wavetune_commands OBJECT ${cli_sources})
+target_link_libraries(wavetune_commands PUBLIC wavetune_terminal wavetune_ops wavetune_report wavetune_export wavetune_hf_config CLI11::CLI11)
+target_compile_definitions(wavetune_commands PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
+# The commands have no hot loop, and CLI11 is slow to optimise.
+target_compile_options(wavetune_commands PRIVATE -O1)
+add_executable(wavetune_cli)
+target_link_libraries(wavetune_cli PRIVATE wavetune_commands)
 set_target_properties(wavetune_cli PROPERTIES OUTPUT_NAME wavetune)
 
 if(WAVETUNE_PYTHON)

@@ -8,6 +8,7 @@
 #include "cuda/driver.hpp"
 #include "family/shapes.hpp"
 #include "llm_shapes.hpp"
+#include "select/prepared_table.hpp"
 #include "store/csv.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
@@ -18,9 +19,7 @@ namespace {
 
 /// As at run time, where the rows of each expert are known only on the GPU.
 Pick pick_of(const Selector& table, const Shape& shape) {
-  if (table.family().kind != Family::Kind::grouped_gemm) return table.select(shape);
-  const Shape size = detail::coordinates(table.family(), shape);
-  return table.select(GroupedGemmTotal{size[1], size[0], size[2], size[3]});
+  return detail::PreparedTable::of(table).pick_point(detail::point_of(table.family(), shape));
 }
 
 }  // namespace
@@ -28,8 +27,8 @@ Pick pick_of(const Selector& table, const Shape& shape) {
 Contest::Contest(std::vector<Selector> tables, std::span<const Shape> shapes, bool search)
     : device_(detail::current_device()),
       tables_(std::move(tables)),
-      built_in_(detail::BuiltIn::of(tables_.front(), device_)),
-      kernel_(built_in_.tunable(device_, DataType::bf16)) {
+      first_(detail::read_op_table(tables_.front(), device_)),
+      kernel_(first_.op->tunable({device_, first_.op->types.front(), first_.target.traits})) {
   if (!search) kernel_.configs.clear();
   searched_ = detail::indices(kernel_.configs.size());
   for (const Shape& shape : shapes) entrants(shape);
@@ -77,7 +76,7 @@ std::vector<std::size_t> Contest::entrants(const Shape& shape) {
     if (entered.back() == configs.size()) configs.push_back(config);
   };
   for (const Selector& table : tables_) enter(table.configs()[pick_of(table, shape).config]);
-  enter(built_in_.default_config(device_, shape));
+  enter(first_.op->default_config(first_.target, shape));
   return entered;
 }
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "cuda/cuda_measurer.hpp"
-#include "ops/built_in.hpp"
+#include "ops/tables.hpp"
 
 namespace wavetune::benchmarks {
 
@@ -40,7 +40,7 @@ class Contest {
 
   detail::Device device_;
   std::vector<Selector> tables_;
-  detail::BuiltIn built_in_;
+  detail::OpTable first_;
   /// Its configs start with the tuner's space, if that is searched.
   CudaKernel kernel_;
   std::vector<std::size_t> searched_;

@@ -9,11 +9,11 @@
 #include <cstdio>
 
 #include "base/fail.hpp"
-#include "cli/command.hpp"
+#include "cli/terminal.hpp"
 #include "contest.hpp"
 #include "cublas.hpp"
+#include "cuda/driver.hpp"
 #include "llm_shapes.hpp"
-#include "ops/kernel_set.hpp"
 
 namespace wavetune::benchmarks {
 namespace {
@@ -57,7 +57,8 @@ void demo(const std::string& table) {
 
 void run(std::span<const std::string> words) {
   if (words.size() == 1 && words[0] == "gpu") {
-    fmt::print("{}\n", detail::short_name(detail::BoundGpu().device()));
+    detail::require_hopper(detail::current_device());
+    fmt::print("{}\n", detail::short_name(detail::current_device()));
   } else if (words.size() == 2 && words[0] == "demo") {
     demo(words[1]);
   } else if (words.size() >= 3 && words[0] == "score") {

@@ -5,8 +5,8 @@
 #include <set>
 #include <vector>
 
+#include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "ops/attention/tunable.hpp"
 #include "wavetune/family.hpp"
 
 namespace wavetune::benchmarks {
@@ -91,8 +91,11 @@ inline std::vector<Shape> llm_shapes(const Family& family, std::size_t count, st
   const auto shape_at = [&](std::size_t index) {
     if (family.kind == Family::Kind::grouped_gemm) return expert_shape(index, random);
     if (family.kind == Family::Kind::attention) {
-      return attention_shape(index, family.dimensions[detail::kHeadDimColumn].max, random);
+      return attention_shape(
+          index, std::ranges::find(family.dimensions, "head_dim", &Dimension::name)->max, random);
     }
+    if (family.kind != Family::Kind::gemm)
+      detail::reject("there are no LLM shapes for this family");
     const auto [n, k] = kLlmLayers.at(index % kLlmLayers.size());
     return Shape{draw(random, 1, 8192), n, k};
   };

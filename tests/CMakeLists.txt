@@ -47,6 +47,16 @@ if(NOT WAVETUNE_PYTHON)
   return()
 endif()
 
+# The command and the module again, with a family and an op more.
+add_library(extension OBJECT extension/scale.cpp extension/windowed_attention.cpp)
+target_link_libraries(extension PRIVATE wavetune_ops)
+add_executable(extended_cli $<TARGET_OBJECTS:extension>)
+target_link_libraries(extended_cli PRIVATE wavetune_commands)
+set_target_properties(extended_cli PROPERTIES OUTPUT_NAME wavetune RUNTIME_OUTPUT_DIRECTORY extended)
+wavetune_python_module(extended_python "${CMAKE_CURRENT_BINARY_DIR}/extended/python"
+                       $<TARGET_OBJECTS:wavetune_python> $<TARGET_OBJECTS:extension>)
+add_dependencies(extended_python fake_driver)
+
 # Each folder gets a process of its own. pytest gives 5 when it skips a whole file.
 function(wavetune_python_test name folder path)
   add_test(NAME python.${name} COMMAND Python::Interpreter -m pytest -q tests/python/${folder}
@@ -59,6 +69,9 @@ endfunction()
 foreach(folder packaging compiled interpreted cluster core models enable moe)
   wavetune_python_test(${folder} ${folder} "")
 endforeach()
+wavetune_python_test(extension extension "")
+set_property(TEST python.extension APPEND PROPERTY ENVIRONMENT
+  "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/extended/python" "WAVETUNE_COMMAND=$<TARGET_FILE:extended_cli>")
 # Its short budgets need the cores.
 wavetune_python_test(gpu gpu "" RUN_SERIAL TRUE)
 if(EXISTS "${PROJECT_BINARY_DIR}/newest-transformers")

@@ -1,14 +1,10 @@
 // What the grouped GEMM, the expert layer and attention do without a GPU.
-#include "ops/built_in.hpp"
-
 #include <numeric>
 
 #include "attention/order.hpp"
-#include "cuda/cuda_measurer.hpp"
 #include "family/sampler.hpp"
 #include "ops/attention/variant.hpp"
 #include "select/prepared_table.hpp"
-#include "store/table_file.hpp"
 #include "support/support.hpp"
 #include "wavetune/attention.hpp"
 #include "wavetune/grouped_gemm.hpp"
@@ -17,7 +13,6 @@ namespace wavetune::test {
 namespace {
 
 using namespace detail;
-using Kind = Family::Kind;
 
 alignas(16) std::array<std::int32_t, 8> memory{};
 
@@ -98,19 +93,20 @@ TEST(TileOrder, DealsEveryTileOnceAndBalancesACausalMask) {
 
 TEST(DefaultRules, FollowTheirSources) {
   const Device device = named_device("h100");
-  const auto tile = [&](const BuiltIn& kernel, const Shape& shape) {
-    const Config config = kernel.default_config(device, shape);
+  const auto tile = [&](const char* name, const Shape& shape) {
+    const Op& op = *find_op(name);
+    const Config config = op.default_config(op.target(device, {{"head_dim", shape[5]}}), shape);
     return std::tuple(config.at("block_m"), config.at("block_n"), config.value_or("split_k", 1));
   };
   // Eight experts stand for a top-k of 2.
-  EXPECT_EQ(tile({Kind::grouped_gemm}, {64, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(16, 64, 1));
-  EXPECT_EQ(tile({Kind::grouped_gemm}, {130, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(32, 128, 1));
-  EXPECT_EQ(tile({Kind::grouped_gemm}, {1026, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(128, 128, 1));
-  EXPECT_EQ(tile({Kind::attention}, {1, 32, 8, 4096, 4096, 128, 1}), std::tuple(128, 128, 1));
-  EXPECT_EQ(tile({Kind::attention}, {1, 32, 8, 4096, 4096, 128, 0}), std::tuple(128, 176, 1));
-  EXPECT_EQ(tile({Kind::attention, 64}, {1, 32, 8, 1, 512, 64, 1}), std::tuple(192, 128, 1));
+  EXPECT_EQ(tile("grouped_gemm", {64, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(16, 64, 1));
+  EXPECT_EQ(tile("grouped_gemm", {130, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(32, 128, 1));
+  EXPECT_EQ(tile("grouped_gemm", {1026, 0, 0, 0, 0, 0, 0, 0, 8, 8}), std::tuple(128, 128, 1));
+  EXPECT_EQ(tile("attention", {1, 32, 8, 4096, 4096, 128, 1}), std::tuple(128, 128, 1));
+  EXPECT_EQ(tile("attention", {1, 32, 8, 4096, 4096, 128, 0}), std::tuple(128, 176, 1));
+  EXPECT_EQ(tile("attention", {1, 32, 8, 1, 512, 64, 1}), std::tuple(192, 128, 1));
   // 32 tiles fill the GPU best in 4 parts, and 3 would not come within 85% of that.
-  EXPECT_EQ(tile({Kind::attention}, {4, 32, 8, 1, 8192, 128, 1}), std::tuple(128, 128, 4));
+  EXPECT_EQ(tile("attention", {4, 32, 8, 1, 8192, 128, 1}), std::tuple(128, 128, 4));
 }
 
 TEST(PackedHeads, TheModelCountsTheTilesThatTheKernelRuns) {
@@ -129,7 +125,7 @@ TEST(PackedHeads, TheModelCountsTheTilesThatTheKernelRuns) {
   const Tiling narrow(family, AttentionVariant{.pack_heads = 3}.config());
   band.add(0, tiling.tile(), {132, 1, {}});
   band.add(1, narrow.tile(), {132, 1, {}});
-  ShapeSampler sampler(BuiltIn{Kind::attention}.family(), 1);
+  ShapeSampler sampler(find_op("attention")->family({{"head_dim", 128}}), 1);
   for (int i = 0; i < 500; ++i) {
     const Shape s = sampler.anywhere();
     const core::Demand<float, core::Attention> demand(band,
@@ -162,36 +158,6 @@ TEST(RoutingSkew, SetsHowUnevenTheSampledExpertsAre) {
   };
   EXPECT_LT(busiest(0), 1020);
   EXPECT_GT(busiest(2), 5000);
-}
-
-TEST(ShippedTables, ServeGpusWithTheirSmCountAndYieldToATunedOne) {
-  Device device = named_device("h100");
-  for (const auto& file : std::filesystem::directory_iterator(source_file("tables"))) {
-    const BuiltIn kernel = BuiltIn::of(Selector::load(file), device);
-    EXPECT_TRUE(file.path().filename().string().starts_with(kernel.name() + "-"));
-    for (const std::string gpu : {"h100", "h200"}) {
-      const Selector usual = kernel.usual_table(named_device(gpu)).value();
-      EXPECT_EQ(short_name(table_of(usual).device), gpu);
-    }
-  }
-  EXPECT_FALSE(BuiltIn().usual_table(named_device("h20")).has_value());
-
-  Table table = table_of(BuiltIn().shipped_table(device).value());
-  table.provenance.kernel_fingerprint = "old";
-  const std::filesystem::path path = installed_table("gemm", device);
-  create_directories(path.parent_path());
-  make_selector(table).save(path);
-  testing::internal::CaptureStderr();
-  const Selector found = BuiltIn().usual_table(device).value();
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("another version of the kernel"));
-  EXPECT_EQ(table_of(found).provenance.kernel_fingerprint, "old");
-  EXPECT_THAT([&] { return BuiltIn{Kind::attention}.adopt(found, path, device); },
-              rejects("a table for gemm, not for attention"));
-
-  table.provenance.kernel_fingerprint =
-      kernel_fingerprint(BuiltIn().tunable(device, DataType::fp16));
-  EXPECT_EQ(staleness(make_selector(table), device), "");
-  EXPECT_THAT(staleness(make_selector(table), named_device("h200")), HasSubstr("another GPU"));
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "select/prepared_table.hpp"
 #include "store/files.hpp"
-#include "store/table_file.hpp"
+#include "store/table_key.hpp"
 #include "support/toy_measurer.hpp"
 
 namespace wavetune::test {
@@ -28,10 +28,11 @@ TEST(Check, AChangeIsNamedButOnlyLostSpeedCallsForRetuning) {
 
   table.provenance.compiler = "old";
   table.device = named_device("h200");
-  ToyMeasurer edited("edited");
+  ToyMeasurer edited("edited", "newer");
   const Checkup changed = check_table(table, edited, budget(1));
-  EXPECT_THAT(changed.changes, ElementsAre(HasSubstr("GPU was \"h200"), HasSubstr("compiler was"),
-                                           HasSubstr("fingerprint was")));
+  EXPECT_THAT(changed.changes,
+              ElementsAre(HasSubstr("GPU was \"h200"), HasSubstr("fingerprint was"),
+                          HasSubstr("compiler was")));
   EXPECT_EQ(changed.verdict, "");
 }
 

@@ -148,8 +148,14 @@ TEST_F(Cli, AFullDiskIsAFailure) {
 }
 
 TEST_F(Cli, EveryCommandHasHelpWithExamples) {
-  for (const char* name : {"", "tune", "fit", "select", "explain", "evaluate", "configs", "export",
-                           "report", "simulate", "moe"}) {
+  // The refusal of an unknown command lists all that there are.
+  const std::string refusal = cli("unknown").err;
+  const std::size_t list = refusal.find("from ") + 5;
+  const std::string names =
+      replace_all(refusal.substr(list, refusal.find(" (see") - list), " ", "");
+  EXPECT_THAT(split(names, ','), testing::IsSupersetOf({"tune", "shapes", "check", "moe"}));
+  const std::string with_none = names + ',';
+  for (const std::string_view name : split(with_none, ',')) {
     const Finished run = cli(fmt::format("{} --help", name));
     EXPECT_EQ(run.status, 0);
     EXPECT_THAT(run.out, HasSubstr(fmt::format("Examples:\n  wavetune {}", name)));

@@ -4,9 +4,7 @@
 #include <thread>
 
 #include "measure/process_pool.hpp"
-#include "ops/built_in.hpp"
-#include "ops/grouped_gemm/moe.hpp"
-#include "ops/swiglu.hpp"
+#include "ops/op.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {
@@ -31,44 +29,40 @@ Program tiny(const std::string& value) {
           .defines = {{"VALUE", value}}};
 }
 
-/// Each config is compiled in the two types by turns, and for the grouped GEMM with and without
-/// SwiGLU. A stack frame is an array that left the registers, which ptxas does not call a spill.
-void expect_clean_code(const BuiltIn& kernel) {
-  const Device device = named_device("h100");
-  const std::vector<Config> space = kernel.tunable(device, DataType::bf16).configs;
-  const std::size_t forms = kernel.programs(device, {space.data(), 1}).size() / 2;
+class EveryOp : public Nvrtc, public testing::WithParamInterface<std::string> {};
+
+std::vector<std::string> op_names() {
+  std::vector<std::string> names;
+  for (const Op* op : all_ops()) names.push_back(op->name);
+  return names;
+}
+INSTANTIATE_TEST_SUITE_P(Compiles, EveryOp, testing::ValuesIn(op_names()),
+                         [](const auto& test) { return test.param; });
+
+/// Each config is compiled with each value of the traits, in the op's types by turns. A stack frame
+/// is an array that left the registers, which ptxas does not call a spill.
+TEST_P(EveryOp, WithoutSpillsOrSerialisedMultiplies) {
+  const Op& op = *find_op(GetParam());
+  std::vector<Program> programs;
+  for (const DataType type : op.types)
+    std::ranges::copy(op.helpers(type), std::back_inserter(programs));
+  for (const Config& traits : op.family != nullptr ? op.trait_values() : std::vector<Config>()) {
+    Target target = op.target(named_device("h100"), traits);
+    for (const Config& config : op.space(target)) {
+      target.type = op.types[programs.size() % op.types.size()];
+      programs.push_back(op.variant(config, traits).program(target));
+    }
+  }
+  ASSERT_FALSE(programs.empty());
   run_in_processes(
-      space.size() * forms, 120s,
-      [&](std::size_t i) {
-        return compile(kernel.programs(device, {&space[i / forms], 1})[i % (2 * forms)], "sm_90")
-            .log;
-      },
+      programs.size(), 120s, [&](std::size_t i) { return compile(programs[i], "sm_90").log; },
       [&](std::size_t i, const JobResult& result) {
         EXPECT_THAT(result.bytes,
                     AllOf(HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"),
                           Not(HasSubstr("Performance Loss")), Not(HasSubstr("warning"))))
-            << to_string(space[i / forms]);
+            << programs[i].entry << testing::PrintToString(programs[i].defines);
         return true;
       });
-}
-
-TEST_F(Nvrtc, EveryGemmConfigCompilesWithoutSpillsOrSerialisedMultiplies) {
-  expect_clean_code({Family::Kind::gemm});
-}
-
-TEST_F(Nvrtc, SoDoesEveryGroupedGemmConfig) { expect_clean_code({Family::Kind::grouped_gemm}); }
-
-TEST_F(Nvrtc, SoDoesEveryAttentionConfig) {
-  expect_clean_code({Family::Kind::attention, 64});
-  expect_clean_code({Family::Kind::attention, 128});
-}
-
-TEST_F(Nvrtc, TheKernelsThatHaveNoConfigsCompile) {
-  for (const DataType type : {DataType::bf16, DataType::fp16}) {
-    for (const Program& program : {swiglu_program(type), moe_program(kDispatchKernel, type)}) {
-      EXPECT_THAT(cached_cubin(program, "sm_90"), HasSubstr(program.entry));
-    }
-  }
 }
 
 TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {

@@ -24,7 +24,7 @@ FitOptions paper() {
 }
 
 Score score(const Table& table, const Recording& recording) {
-  return summarise(judge(table_picker(table, recording), recording));
+  return summarise(score_picks(table_picker(table, recording), recording));
 }
 
 class OnH100 : public testing::TestWithParam<Kind> {};
@@ -91,11 +91,11 @@ TEST(WaveFit, TheTotalAloneServesWhenTheHistogramIsOnTheGpu) {
   const Recording llm = read_shipped(Kind::grouped_gemm, "llm");
   const auto matches = match_configs(selector.configs(), llm.configs);
   const Picker by_total = [&](const Shape& shape) {
-    const Shape point = coordinates(llm.family, shape);
+    const Shape point = point_of(llm.family, shape);
     return matches[selector.select(GroupedGemmTotal{point[1], point[0], point[2], point[3]})
                        .config];
   };
-  EXPECT_LE(summarise(judge(by_total, llm)).geomean, 1.025);
+  EXPECT_LE(summarise(score_picks(by_total, llm)).geomean, 1.025);
 }
 
 TEST(WaveFit, FollowsTheDevicesSmCount) {
@@ -230,7 +230,7 @@ TEST(Scoring, CountsUnmeasuredAndFailedPicksApart) {
       "m,n,k,block_m,block_n,block_k,latency_us\n"
       "1,8,8,1,1,1,10\n1,8,8,2,1,1,40\n2,8,8,1,1,1,30\n2,8,8,2,1,1,20\n3,8,8,1,1,1,5\n4,8,8,1,1,1,"
       "5\n4,8,8,2,1,1,inf\n");
-  const Score result = summarise(judge([](const Shape&) { return 1; }, recording));
+  const Score result = summarise(score_picks([](const Shape&) { return 1; }, recording));
   EXPECT_EQ(std::tuple(result.shapes, result.unmeasured, result.failed), std::tuple(2, 1, 1));
   EXPECT_DOUBLE_EQ(result.geomean, 2);
   EXPECT_DOUBLE_EQ(result.worst, 4);
@@ -252,7 +252,7 @@ TEST(Baselines, RankAsExpectedOnTheGemmRecordings) {
   const Recording anchors = read_shipped(Kind::gemm, "anchors");
   std::map<std::string, double> geomean;
   for (const Baseline& baseline :
-       judge_baselines(read_shipped(Kind::gemm, "llm"), named_device("h100"), &train, &anchors)) {
+       score_baselines(read_shipped(Kind::gemm, "llm"), named_device("h100"), &train, &anchors)) {
     geomean[baseline.name] = summarise(baseline.outcomes).geomean;
   }
   EXPECT_NEAR(geomean.at("fixed"), 1.321, 0.001);

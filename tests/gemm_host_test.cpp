@@ -1,10 +1,7 @@
 #include <set>
 
-#include "ops/built_in.hpp"
-#include "ops/gemm/default_rule.hpp"
 #include "ops/gemm/launch.hpp"
-#include "ops/gemm/space.hpp"
-#include "ops/kernel_set.hpp"
+#include "ops/tables.hpp"
 #include "select/prepared_table.hpp"
 #include "support/support.hpp"
 
@@ -16,10 +13,9 @@ using namespace detail;
 TEST(GemmSpace, OffersEveryKnobAndFitsTheDevice) {
   Device device = named_device("h100");
   std::map<std::string, std::set<std::int64_t>> values;
-  for (const GemmVariant& variant : gemm_space(device)) {
-    EXPECT_EQ(variant.obstacle(device), "");
-    EXPECT_EQ(GemmVariant().with(variant.config()), variant);
-    const Config config = variant.config();
+  for (const Config& config : gemm_space({device})) {
+    EXPECT_EQ(GemmVariant().with(config).obstacle(device), "");
+    EXPECT_EQ(GemmVariant().with(config).config(), config);
     for (const auto& entry : config.entries()) values[entry.first].insert(config.at(entry.first));
   }
   for (const auto& [name, offered] : values)
@@ -27,8 +23,8 @@ TEST(GemmSpace, OffersEveryKnobAndFitsTheDevice) {
 
   device.shared_bytes_per_sm = 100 << 10;
   device.shared_bytes_per_block = 99 << 10;
-  for (const GemmVariant& variant : gemm_space(device))
-    EXPECT_LE(variant.layout(device).shared_bytes(), 99 << 10);
+  for (const Config& config : gemm_space({device}))
+    EXPECT_LE(GemmVariant().with(config).layout(device).shared_bytes(), 99 << 10);
 }
 
 TEST(GemmVariant, SaysWhyItCannotBeBuilt) {
@@ -42,9 +38,9 @@ TEST(GemmVariant, SaysWhyItCannotBeBuilt) {
 }
 
 TEST(DefaultRule, TakesTheFewestModelledCycles) {
-  const DefaultRule rule(named_device("h100"));
   const auto pick = [&](std::int64_t m, std::int64_t n, std::int64_t k) {
-    const GemmVariant& v = rule.variants()[rule.pick(m, n, k)];
+    const GemmVariant v =
+        GemmVariant().with(gemm_op.default_config({named_device("h100")}, {m, n, k}));
     return std::tuple(v.block_m, v.block_n, v.cluster_m * v.cluster_n, v.num_stages);
   };
   // One wave either way: the least traffic per block, and no cluster.
@@ -77,7 +73,7 @@ TEST(Gemm, RefusesBadArgumentsBeforeTouchingTheGpu) {
 
 TEST(Gemm, RefusesAnotherKernelsTableAndAnotherArchitecture) {
   EXPECT_THAT(
-      [] { BuiltIn::of(make_selector(small_table(Family::Kind::gemm)), named_device("h100")); },
+      [] { read_op_table(make_selector(small_table(Family::Kind::gemm)), named_device("h100")); },
       rejects("not for the built-in GEMM"));
   EXPECT_THAT([] { require_hopper(named_device("a100")); },
               testing::ThrowsMessage<Error>(HasSubstr("a100 is sm_80")));

@@ -133,7 +133,7 @@ TEST(Sampler, GivesValidShapesInRange) {
     for (int i = 0; i < 1000; ++i) {
       const Shape shape = sampler.near(sampler.anywhere(), ShapeSampler::Vary::everything);
       ASSERT_NO_THROW(validate_shape(family, shape));
-      const Shape point = coordinates(family, shape);
+      const Shape point = point_of(family, shape);
       for (std::size_t d = 0; d < point.size(); ++d) {
         ASSERT_THAT(point[d], AllOf(testing::Ge(family.dimensions[d].min),
                                     testing::Le(family.dimensions[d].max)));

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "base/text.hpp"
 #include "export/cpp_header.hpp"
@@ -31,7 +31,7 @@ std::string call_for(const std::string& space, Kind kind, const Shape& shape) {
   const std::vector<std::string> cells =
       shape_cells(kind == Kind::grouped_gemm ? Family::grouped_gemm() : Family::gemm(), shape);
   if (kind != Kind::grouped_gemm)
-    return fmt::format("show({}::select({}));\n", space, join(cells, ", "));
+    return fmt::format("show({}::select({}));\n", space, fmt::join(cells, ", "));
   return fmt::format(
       "{{ static const int rows[] = {{{}}}; show({}::select(rows, {}, {}, {})); }}\n",
       replace_all(cells[0], " ", ","), space, shape.size() - 2, cells[1], cells[2]);
@@ -97,7 +97,7 @@ TEST(Report, DrawsEveryFigureForEveryFamilyAndLoadsNothing) {
       const Recording recording =
           kind == Kind::custom ? toy_custom_recording() : read_shipped(kind, "llm");
       const std::vector<Baseline> pickers{
-          {"table", "", judge(selector_picker(selector, recording), recording)}};
+          {"table", "", score_picks(selector_picker(selector, recording), recording)}};
       const std::string html = to_html_report(selector, &recording, pickers);
       for (const char* part :
            {"Latency per loop iteration", "median error", "configs are picked here",

@@ -56,6 +56,17 @@ TEST(Recording, ReadsTheSameHoweverItWasSaved) {
     EXPECT_EQ(to_csv(parse(form)), to_csv(parse(plain()))) << form;
 }
 
+TEST(Recording, TextKeepsItsLettersOrIsRefused) {
+  const auto with_order = [](const std::string& order) {
+    return "m,n,k,block_m,block_n,block_k,order,latency_us\n4,64,64,16,32,64," + order + ",1\n";
+  };
+  const Config::Value wanted = "caf\xc3\xa9";
+  EXPECT_EQ(*parse(with_order("caf\xc3\xa9")).configs[0].find("order"), wanted);
+  EXPECT_EQ(*parse(utf16(with_order("caf\xe9"), true)).configs[0].find("order"), wanted);
+  EXPECT_THAT([&] { parse(with_order("caf\xe9")); }, rejects("save it as UTF-8"));
+  EXPECT_THAT([] { parse(utf16(plain(), false) + 'x'); }, rejects("test.csv: it starts as UTF-16"));
+}
+
 TEST(Recording, CombinesRepeatsByMedianAndKeepsFailures) {
   const Recording recording = parse(std::string(kHeader) +
                                     "1,8,8,1,1,1,5\n1,8,8,1,1,1,100\n1,8,8,1,1,1,6\n"

@@ -203,7 +203,7 @@ std::size_t skewed_rows(const std::filesystem::path& path) {
   return count;
 }
 
-TEST(Control, ASlowStretchIsMeasuredAgainInTheJournalTooAndTold) {
+TEST(SpeedMonitor, ASlowStretchIsMeasuredAgainInTheJournalTooAndTold) {
   for (const double from_s : {0.0, 0.3}) {
     Throttled measurer(from_s, from_s + 0.12);
     TuneOptions options = budget(1);
@@ -218,18 +218,18 @@ TEST(Control, ASlowStretchIsMeasuredAgainInTheJournalTooAndTold) {
   }
 }
 
-TEST(Control, ASlowdownThatLastsIsTold) {
+TEST(SpeedMonitor, ASlowdownThatLastsIsTold) {
   Throttled measurer(0.3, 9);
   EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, ElementsAre(HasSubstr("could not be")));
 }
 
-TEST(Control, OnASteadyGpuItSaysNothingAndTakesUnderTwoPercent) {
+TEST(SpeedMonitor, OnASteadyGpuItSaysNothingAndTakesUnderTwoPercent) {
   Throttled measurer(9, 9);
   EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, IsEmpty());
   EXPECT_THAT(measurer.lone_s, AllOf(testing::Gt(0.005), testing::Lt(0.02)));
 }
 
-TEST(Control, OneShapeWhoseTimeSwingsIsNoAlarm) {
+TEST(SpeedMonitor, OneShapeWhoseTimeSwingsIsNoAlarm) {
   for (const double luck : {0.6, 1.6}) {
     Throttled measurer(9, 9);
     measurer.luck = luck;

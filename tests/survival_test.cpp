@@ -112,7 +112,7 @@ TEST(Survival, AFullDiskIsToldAndTheRunGoesOnAndTheOldTableStays) {
     setrlimit(RLIMIT_FSIZE, &limit);
     ToyMeasurer measurer;
     const TuneResult result = run_tuner(measurer, budget(0.1));
-    if (!join(result.warnings, "").starts_with("could not keep the measurements")) return 1;
+    if (!result.warnings.at(0).starts_with("could not keep the measurements")) return 1;
     try {
       result.selector.save("table.json");
       return 2;

@@ -123,8 +123,8 @@ TEST(AnchorPlan, CoversEachWaveIntervalAndAnchorOfEachTile) {
     Journal journal(subject, true);
     const std::vector<std::size_t> ready = indices(subject.configs.size());
     const std::vector<double> anchors{8, 32};
-    const AnchorPlanner planner({subject, ready, [](const Shape&) { return true; }, journal}, 5, 4,
-                                anchors);
+    const PlanInputs inputs{subject, ready, journal};
+    const AnchorPlanner planner(inputs, 5, 4, anchors);
 
     std::set<std::tuple<std::size_t, double, double>> places;
     for (const Request& request : planner.plan()) {

@@ -58,36 +58,23 @@ class KeyReader:
     def read(self, arguments: dict[str, Any], shape: _Fields, /) -> _Fields:
         """The exact arguments' values, then the others' kinds, then the axes' values or classes."""
 
+# The number that stands for each type in a call, by name.
+DATA_TYPES: dict[str, int]
+
+class BoundCall:
+    def __call__(self, stream: int, /, *numbers: float) -> int: ...
+
 class Kernels:
-    """The CUDA kernels of one GPU. Arrays are addresses; the sizes follow the C++ arguments."""
+    """The built-in ops on one GPU."""
 
     def __init__(self, device: int, tuned: bool, /) -> None: ...
-    def warm_up(self, fp16: bool, /) -> None: ...
-    def gemm(
-        self, a: int, b: int, bias: int, c: int, m: int, n: int, k: int, lda: int, ldb: int,
-        fp16: bool, stream: int, /,
-    ) -> None: ...  # fmt: skip
-    def grouped_gemm(
-        self, a: int, b: int, ends: int, c: int, experts: int, rows: int, n: int, k: int,
-        strides: Sequence[int], fp16: bool, stream: int, /,
-    ) -> None:  # fmt: skip
-        """`strides` are those of a's rows, of b's experts and of b's rows."""
-    def moe(
-        self, arrays: Sequence[int], sizes: Sequence[int], ldx: int, id_bytes: int,
-        float_weights: bool, fp16: bool, stream: int, /,
-    ) -> None:  # fmt: skip
-        """`arrays` are the five operands, the output and the workspace."""
-    def swiglu(
-        self, gate: int, up: int, out: int, count: int, fp16: bool, stream: int, /
-    ) -> None: ...
-    def attention(
-        self, arrays: Sequence[int], sizes: Sequence[int], strides: Sequence[Sequence[int]],
-        causal: bool, scale: float, fp16: bool, stream: int, /,
-    ) -> None:  # fmt: skip
-        """`arrays` are q, k, v, the output, and where the keys begin and end."""
+    def bind(self, call: str, fields: str, /) -> BoundCall:
+        """A call of src/ops, which takes these fields of its arguments, named with spaces between.
 
-def moe_workspace_bytes(sizes: Sequence[int], /) -> int:
-    """For tokens, top_k, experts, hidden and width."""
+        Arrays are addresses. The other fields keep their defaults.
+        """
+    def warm_up(self, type: int, op: str | None = None, traits: Mapping[str, int] = ...) -> None:
+        """Of one op or of all, with the given value of each trait or with all."""
 
 def class_of(number: int, /) -> str:
     """Whether it is 1, a multiple of 16, or neither, in words."""
@@ -104,7 +91,11 @@ def parameter_name(family: Family, name: str, /) -> str:
 
 def sample_shapes(family: Family, count: int, seed: int, /) -> list[list[int]]: ...
 def footprint_bytes(kind: str, flat_shape: Sequence[int], /) -> float:
-    """Of a built-in family's inputs and outputs, at two bytes an element."""
+    """Of a family's inputs and outputs, at two bytes an element. The family must have a tile."""
+
+def family_descriptor(kind: str, /) -> _Fields: ...
+def mend(kind: str, point: Sequence[int], /) -> list[int]:
+    """The values of the dimensions, changed where they do not go together."""
 
 def chip_name(device: Device, /) -> str:
     """The same for GPUs that can share measurements."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -66,6 +67,23 @@ class Family:
         return Family("custom", ranged, blocks, loops, bytes)
 
 
+class Descriptor(NamedTuple):
+    """What the core knows of a kind of family: see src/family/descriptor.hpp."""
+
+    # Empty unless shapes start with a list, whose length and total are the first two dimensions.
+    list_column: str
+    # By dimension. Both are empty if the user gives the dimensions.
+    roles: dict[str, str]
+    fallbacks: dict[str, int]
+    # Whether each tile parameter is required. Empty if formulas say what a config does.
+    tile: dict[str, bool]
+
+
+@functools.cache
+def descriptor_of(kind: str) -> Descriptor:
+    return Descriptor(*_core.family_descriptor(kind))
+
+
 def _ranged(dimension: Dimension, span: Range) -> Dimension:
     if isinstance(span, int):
         return Dimension(dimension.name, span, span)
@@ -103,28 +121,30 @@ def dimension_names(family: Family) -> list[str]:
 
 
 def named_shape(family: Family, flat: Sequence[int]) -> Shape:
-    """From the core's form of a shape, in which a grouped GEMM has each expert's rows, n and k."""
-    if family.kind != "grouped_gemm":
-        return dict(zip(dimension_names(family), flat, strict=True))
-    *rows, n, k = flat
-    return {"experts": len(rows), "rows": sum(rows), "n": n, "k": k, "group_rows": tuple(rows)}
+    """From the core's form of a shape, which starts with the family's list if it has one."""
+    names, column = dimension_names(family), descriptor_of(family.kind).list_column
+    if not column:
+        return dict(zip(names, flat, strict=True))
+    rows, rest = tuple(flat[: 2 - len(names)]), flat[2 - len(names) :]
+    return dict(zip([*names, column], [len(rows), sum(rows), *rest, rows], strict=True))
 
 
 def flat_shape(family: Family, shape: Mapping[str, Any]) -> list[int]:
-    """The reverse. Without `group_rows`, a grouped GEMM's rows are shared out evenly."""
+    """The reverse. Without the list, its total is shared out evenly."""
+    names, descriptor = dimension_names(family), descriptor_of(family.kind)
 
     def integer(name: str) -> int:
         try:
-            return operator.index(shape[name])
+            return operator.index({**descriptor.fallbacks, **shape}[name])
         except (KeyError, TypeError):
             raise InputError(f"the shape {shape!r} needs an integer for {name}") from None
 
-    if family.kind != "grouped_gemm":
-        return [integer(name) for name in dimension_names(family)]
-    if "group_rows" in shape:
-        return [*map(operator.index, shape["group_rows"]), integer("n"), integer("k")]
-    rows, experts = integer("rows"), integer("experts")
-    return [*((rows + e) // experts for e in range(experts)), integer("n"), integer("k")]
+    if not descriptor.list_column:
+        return [integer(name) for name in names]
+    if descriptor.list_column in shape:
+        return [*map(operator.index, shape[descriptor.list_column]), *map(integer, names[2:])]
+    length, total, *rest = map(integer, names)
+    return [*((total + i) // length for i in range(length)), *rest]
 
 
 def describe(values: Mapping[str, Any]) -> str:

@@ -61,14 +61,16 @@ def attention(
     causal: bool = True,
     scale: float | None = None,
     key_ranges: torch.Tensor | None = None,
+    query_ranges: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """q[batch, heads, q_len, head_dim] over k and v[batch, kv_heads, kv_len, head_dim].
 
-    Sequence b has the keys from key_ranges[0, b] to before key_ranges[1, b], or all. If `causal`,
-    the last query sees them all and each before it one fewer. One that sees none gives zeros.
+    Sequence b has the keys from key_ranges[0, b] to before key_ranges[1, b], or all, and likewise
+    its queries. If `causal`, its last query sees all its keys and each before it one fewer. A query
+    that sees none, or is outside its range, gives zeros.
     """
-    checks.check_attention(q, k, v, key_ranges)
-    return dispatch.call("attention", q, k, v, bool(causal), scale, key_ranges)
+    checks.check_attention(q, k, v, key_ranges=key_ranges, query_ranges=query_ranges)
+    return dispatch.call("attention", q, k, v, bool(causal), scale, key_ranges, query_ranges)
 
 
 def warmup(dtype: torch.dtype = torch.bfloat16) -> None:

@@ -1,5 +1,7 @@
 #include "base/device.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <vector>
@@ -35,7 +37,7 @@ Device named_device(std::string_view name) {
     if (device.name == lower_case(name)) return device;
     names.push_back(device.name);
   }
-  reject("unknown device {}; choose from {}", quote(name), join(names, ", "));
+  reject("unknown device {}; choose from {}", quote(name), fmt::join(names, ", "));
 }
 
 std::string short_name(const Device& device) {

@@ -1,11 +1,10 @@
 #include "tune/check.hpp"
 
-#include "base/fail.hpp"
-#include "cli/fitting.hpp"
+#include "cli/options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/isolation.hpp"
 #include "measure/simulator/sim_measurer.hpp"
-#include "ops/built_in.hpp"
+#include "ops/tables.hpp"
 #include "report/report.hpp"
 #include "select/prepared_table.hpp"
 #include "tune/tuner.hpp"
@@ -13,39 +12,38 @@
 namespace wavetune::cli {
 namespace {
 
-constexpr double kBudgetS = 30;
+struct Options : TuneOptions {
+  std::string table;
+  std::string device;
+};
 
-std::unique_ptr<detail::Measurer> measurer_for(const Selector& selector, const std::string& device,
-                                               TuneOptions options) {
+/// On a real GPU, the table's configs get the parameters that the kernel has gained since.
+std::unique_ptr<detail::Measurer> measurer_for(Selector& selector, Options& options) {
   const detail::Table& table = detail::table_of(selector);
-  if (device.starts_with(detail::kSimulated)) {
+  if (options.device.starts_with(detail::kSimulated)) {
     return std::make_unique<detail::SimMeasurer>(
-        table.family, device.substr(detail::kSimulated.size()), options.memory_limit_bytes);
+        table.family, options.device.substr(detail::kSimulated.size()), options.memory_limit_bytes);
   }
-  if (!device.empty()) detail::reject("--device takes sim:NAME; leave it out for this GPU");
-  const auto kernel = detail::BuiltIn::of(selector, table.device);
-  const detail::Device gpu = detail::peek_device();
-  const auto type = kernel.type_with(table.provenance.kernel_fingerprint, gpu);
+  if (!options.device.empty()) reject("--device takes sim:NAME; leave it out for this GPU");
   options.cold_weights = table.provenance.cache_policy != "warm";
-  return detail::supervised_measurer(kernel.tunable(gpu, type.value_or(DataType::bf16)), options,
-                                     false);
+  detail::OpTable known = detail::read_op_table(selector, table.device);
+  known.target.device = detail::peek_device();
+  selector = known.selector;
+  return detail::supervised_measurer(known.op->tunable(known.target), options, false);
 }
 
-void run(const Arguments& arguments) {
-  const Selector selector = Selector::load(arguments.text("table"));
-  const detail::Table& table = detail::table_of(selector);
-  TuneOptions options;
-  options.budget_s = read_budget_s(arguments, kBudgetS);
-  options.pins = read_pins(arguments);
-  detail::validate_options(options, table.family);
-  const bool simulated = table.device.name.starts_with(detail::kSimulated);
-  const auto measurer = measurer_for(
-      selector, arguments.text("--device", simulated ? table.device.name : ""), options);
+void run(const CLI::App& command, Options& options) {
+  Selector selector = Selector::load(options.table);
+  detail::validate_options(options, selector.family());
+  const std::string made_on = detail::table_of(selector).device.name;
+  if (command.count("--device") == 0 && made_on.starts_with(detail::kSimulated))
+    options.device = made_on;
+  const auto measurer = measurer_for(selector, options);
 
   const detail::Checkup checkup = [&] {
     ProgressBar bar;
     options.progress = [&](const Progress& progress) { bar.show(progress); };
-    return check_table(table, *measurer, options);
+    return check_table(detail::table_of(selector), *measurer, options);
   }();
   for (const std::string& change : checkup.changes) fmt::print("changed: {}\n", change);
   for (const DroppedConfig& entry : checkup.broken) {
@@ -58,22 +56,23 @@ void run(const Arguments& arguments) {
   }
   if (!checkup.verdict.empty()) {
     fmt::print("retune: {}\n", checkup.verdict);
-    detail::fail("{} should be tuned again", arguments.text("table"));
+    detail::fail("{} should be tuned again", options.table);
   }
   fmt::print("keep: it picks as well as when it was made\n");
 }
 
 }  // namespace
 
-Command check_command() {
-  return {"check",
-          "Time a table's picks on this GPU, and say whether to tune again",
-          {table_option(),
-           {"--budget", "TIME", "Compiling included (default 30s)"},
-           {"--pin", "NAME=VALUE", "The pins that the table was made with", Option::Count::many},
-           {"--device", "sim:NAME", "A simulated GPU (default: that of a simulated table)"}},
-          {"check gemm.json", "check simulated.json --device sim:a100"},
-          run};
+void add_check(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "check", "Time a table's picks on this GPU, and say whether to tune again",
+                  run, {"check gemm.json", "check simulated.json --device sim:a100"});
+  options.budget_s = 30;
+  add_table(command, options.table);
+  add_seconds(command, "--budget", options.budget_s, "Compiling included (default 30s)");
+  add_pins(command, options.pins, "The pins that the table was made with");
+  command.add_option("--device", options.device,
+                     "sim:NAME, a simulated GPU (default: that of a simulated table)");
 }
 
 }  // namespace wavetune::cli

@@ -1,7 +1,7 @@
 // What `evaluate` and `report` share.
 #pragma once
 
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "fit/baselines.hpp"
 
 namespace wavetune::cli {
@@ -12,10 +12,16 @@ struct Comparison {
   std::vector<detail::Baseline> pickers;
 };
 
-/// `options` followed by those that say what the baselines learn from.
-std::vector<Option> with_baseline_options(std::vector<Option> options);
+struct ComparisonOptions {
+  std::string table;
+  std::string recording;
+  std::vector<std::string> train;
+  std::vector<std::string> anchors;
 
-/// Scores on the argument "recording". Throws InputError if no pick was measured there.
-Comparison compare(const Selector& selector, const Arguments& arguments);
+  /// Adds all, and returns the option for `recording`.
+  CLI::Option* add_to(CLI::App& command, const std::string& recording_help);
+  /// Throws InputError if no pick was measured on the recording.
+  [[nodiscard]] Comparison compare(const Selector& selector) const;
+};
 
 }  // namespace wavetune::cli

@@ -1,9 +1,7 @@
-#include "base/fail.hpp"
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/compiler.hpp"
-#include "ops/built_in.hpp"
-#include "ops/grouped_gemm/moe.hpp"
+#include "ops/tables.hpp"
 #include "select/prepared_table.hpp"
 #include "store/csv.hpp"
 #include "store/files.hpp"
@@ -11,15 +9,15 @@
 namespace wavetune::cli {
 namespace {
 
+struct Options {
+  std::string table;
+  bool compile = false;
+};
+
 void compile_ahead(const Selector& selector) {
   const detail::Device& device = detail::table_of(selector).device;
-  std::vector<Program> programs =
-      detail::BuiltIn::of(selector, device).programs(device, selector.configs());
-  if (selector.family().kind == Family::Kind::grouped_gemm) {
-    for (const DataType type : {DataType::bf16, DataType::fp16}) {
-      programs.push_back(detail::moe_program(detail::kDispatchKernel, type));
-    }
-  }
+  const detail::OpTable table = detail::read_op_table(selector, device);
+  const std::vector<Program> programs = table.op->programs(table.target, table.selector.configs());
   {
     ProgressBar bar;
     std::size_t done = 0;
@@ -34,9 +32,9 @@ void compile_ahead(const Selector& selector) {
   note(fmt::format("{} kernels are ready in {}", programs.size(), detail::cache_folder().string()));
 }
 
-void run(const Arguments& arguments) {
-  const Selector selector = Selector::load(arguments.text("table"));
-  if (arguments.has("--compile")) compile_ahead(selector);
+void run(const CLI::App& /*command*/, Options& options) {
+  const Selector selector = Selector::load(options.table);
+  if (options.compile) compile_ahead(selector);
   std::vector<std::string> cells;
   detail::append_names(cells, selector.configs().front());
   fmt::print("{}", detail::csv_row(cells));
@@ -49,15 +47,13 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command configs_command() {
-  return {
-      "configs",
-      "List every config that a table can pick, as CSV",
-      {table_option(),
-       {"--compile", "", "For a built-in kernel: also compile them into the cache; needs no GPU",
-        Option::Count::flag}},
-      {"configs gemm.json", "configs gemm.json --compile"},
-      run};
+void add_configs(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "configs", "List every config that a table can pick, as CSV", run,
+                  {"configs gemm.json", "configs gemm.json --compile"});
+  add_table(command, options.table);
+  command.add_flag("--compile", options.compile,
+                   "For a built-in kernel: also compile them into the cache; needs no GPU");
 }
 
 }  // namespace wavetune::cli

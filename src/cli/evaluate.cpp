@@ -1,35 +1,33 @@
-#include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
-#include "base/text.hpp"
 #include "cli/comparison.hpp"
 #include "select/prepared_table.hpp"
 
 namespace wavetune::cli {
 namespace {
 
-std::string score_fields(const Score& score) {
+using Json = nlohmann::ordered_json;
+
+Json json_of(const detail::Baseline& picker) {
+  const Score score = summarise(picker.outcomes);
   const auto number = [&](double value) {
-    return score.shapes == 0 ? "null" : fmt::format("{:.5f}", value);
+    return score.shapes == 0 ? Json() : Json(std::round(value * 1e5) / 1e5);
   };
-  return fmt::format(
-      R"("geomean": {}, "p95": {}, "worst": {}, "shapes": {}, "unmeasured": {}, "failed": {})",
-      number(score.geomean), number(score.p95), number(score.worst), score.shapes, score.unmeasured,
-      score.failed);
+  return {{"geomean", number(score.geomean)}, {"p95", number(score.p95)},
+          {"worst", number(score.worst)},     {"shapes", score.shapes},
+          {"unmeasured", score.unmeasured},   {"failed", score.failed}};
 }
 
-/// Every string in it is one of the program's own words, so none needs escaping.
 void print_json(const detail::Table& table, const Comparison& comparison, double decision_ns) {
-  std::vector<std::string> baselines;
+  Json json = json_of(comparison.pickers.front());
+  json.update({{"decision_ns", std::round(decision_ns * 10) / 10},
+               {"family", detail::family_name(table.family.kind)},
+               {"model", detail::model_name(table)},
+               {"configs", table.configs.size()}});
   for (const detail::Baseline& baseline : std::span(comparison.pickers).subspan(1)) {
-    baselines.push_back(fmt::format(R"(    "{}": {{{}, "fitted_on": "{}"}})", baseline.name,
-                                    score_fields(summarise(baseline.outcomes)),
-                                    baseline.fitted_on));
+    (json["baselines"][baseline.name] = json_of(baseline))["fitted_on"] = baseline.fitted_on;
   }
-  fmt::print("{{\n  {},\n", score_fields(summarise(comparison.pickers.front().outcomes)));
-  fmt::print(R"(  "decision_ns": {:.1f}, "family": "{}", "model": "{}", "configs": {},)",
-             decision_ns, detail::family_name(table.family.kind), detail::model_name(table),
-             table.configs.size());
-  fmt::print("\n  \"baselines\": {{\n{}\n  }}\n}}\n", detail::join(baselines, ",\n"));
+  fmt::print("{}\n", json.dump(2));
 }
 
 void print_text(const Comparison& comparison, double decision_ns) {
@@ -46,11 +44,11 @@ void print_text(const Comparison& comparison, double decision_ns) {
   fmt::print("{}one decision takes {:.0f} ns\n", aligned(rows), decision_ns);
 }
 
-void run(const Arguments& arguments) {
-  const Selector selector = Selector::load(arguments.text("table"));
-  const Comparison comparison = compare(selector, arguments);
+void run(const CLI::App& command, ComparisonOptions& options) {
+  const Selector selector = Selector::load(options.table);
+  const Comparison comparison = options.compare(selector);
   const double decision_ns = detail::decision_ns(selector, comparison.recording.shapes());
-  if (arguments.has("--json")) {
+  if (command.count("--json") > 0) {
     print_json(detail::table_of(selector), comparison, decision_ns);
   } else {
     print_text(comparison, decision_ns);
@@ -59,18 +57,14 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command evaluate_command() {
-  return {"evaluate",
-          "Score a table on a recording, beside other ways to pick",
-          with_baseline_options(
-              {table_option(),
-               {"recording", "FILE", "Timings on shapes that the table was not fitted on",
-                Option::Count::one, true},
-               {"--json", "", "Print JSON", Option::Count::flag}}),
-          {"evaluate gemm.json data/h100/gemm.llm.csv.gz --json",
-           "evaluate gemm.json data/h100/gemm.llm.csv.gz --train data/h100/gemm.scatter.csv.gz "
-           "--anchors data/h100/gemm.anchors.csv.gz"},
-          run};
+void add_evaluate(CLI::App& app) {
+  const auto [command, options] = add_command(
+      app, "evaluate", "Score a table on a recording, beside other ways to pick", run,
+      {"evaluate gemm.json data/h100/gemm.llm.csv.gz --json",
+       "evaluate gemm.json data/h100/gemm.llm.csv.gz --train data/h100/gemm.scatter.csv.gz "
+       "--anchors data/h100/gemm.anchors.csv.gz"});
+  options.add_to(command, "Timings on shapes that the table was not fitted on")->required();
+  command.add_flag("--json")->description("Print JSON");
 }
 
 }  // namespace wavetune::cli

@@ -1,20 +1,23 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "select/prepared_table.hpp"
 
 namespace wavetune::cli {
 namespace {
 
-using detail::quote;
-using detail::reject;
+struct Options {
+  std::string table;
+  std::vector<std::string> shape;
+  std::size_t top = 5;
+};
 
 Shape read_shape(const std::vector<std::string>& assignments, const Family& family) {
   const std::vector<std::string> columns = detail::shape_columns(family);
-  const std::string form = detail::join(columns, "=N ") + "=N";
+  const std::string form = fmt::format("{}=N", fmt::join(columns, "=N "));
   std::map<std::string, std::string> given;
   for (const std::string& assignment : assignments) {
     if (assignment.find('=') == std::string::npos)
@@ -26,10 +29,10 @@ Shape read_shape(const std::vector<std::string>& assignments, const Family& fami
     if (!given.emplace(detail::lower_case(name), value).second) reject("{} is given twice", name);
   }
   Shape shape;
-  for (const std::string& column : columns) {
+  for (const auto& [column, is_list, is_flag, fallback] : detail::columns_of(family)) {
+    if (fallback) given.emplace(column, std::to_string(*fallback));
     const auto value = given.find(detail::lower_case(column));
     if (value == given.end()) reject("the shape lacks {}; give {}", column, form);
-    const bool is_list = family.kind == Family::Kind::grouped_gemm && column == detail::kGroupRows;
     const std::string text =
         is_list ? detail::replace_all(detail::replace_all(value->second, ", ", " "), ",", " ")
                 : value->second;
@@ -43,14 +46,13 @@ Shape read_shape(const std::vector<std::string>& assignments, const Family& fami
   return shape;
 }
 
-void run(const Arguments& arguments) {
-  const Selector selector = Selector::load(arguments.text("table"));
+void run(const CLI::App& /*command*/, Options& options) {
+  const Selector selector = Selector::load(options.table);
   const detail::PreparedTable& prepared = detail::PreparedTable::of(selector);
   const detail::Table& table = prepared.table();
-  const Shape shape = read_shape(arguments.all("shape"), table.family);
+  const Shape shape = read_shape(options.shape, table.family);
   std::vector<detail::core::Choice> candidates = prepared.candidates(shape);
-  candidates.resize(
-      std::min<std::size_t>(candidates.size(), arguments.integer("--top", 5, 1, 10'000)));
+  candidates.resize(std::min(candidates.size(), options.top));
 
   std::vector<std::vector<std::string>> rows{{"rank", "predicted_us", "G", "L", "waves"}};
   for (const auto& entry : table.configs.front().entries()) rows.front().push_back(entry.first);
@@ -68,7 +70,7 @@ void run(const Arguments& arguments) {
   fmt::print("{} on {} ({} SMs), {} model\n{}", detail::describe_shape(table.family, shape),
              table.device.name, table.device.sms, detail::model_name(table), aligned(rows));
 
-  const Shape point = detail::coordinates(table.family, shape);
+  const Shape point = detail::point_of(table.family, shape);
   for (std::size_t i = 0; i < point.size(); ++i) {
     const Dimension& range = table.family.dimensions[i];
     if (point[i] < range.min || point[i] > range.max) {
@@ -80,15 +82,16 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command explain_command() {
-  return {"explain",
-          "Show the top candidates for one shape",
-          {table_option(),
-           {"shape", "NAME=VALUE", "Each of the family's shape columns", Option::Count::many, true},
-           {"--top", "N", "How many candidates (default 5)"}},
-          {"explain gemm.json m=300 n=4096 k=4096",
-           "explain moe.json group_rows=90,0,17,240 n=1536 k=2048"},
-          run};
+void add_explain(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "explain", "Show the top candidates for one shape", run,
+                  {"explain gemm.json m=300 n=4096 k=4096",
+                   "explain moe.json group_rows=90,0,17,240 n=1536 k=2048"});
+  add_table(command, options.table);
+  command.add_option("shape", options.shape, "Each of the family's shape columns")
+      ->type_name("NAME=VALUE")
+      ->required();
+  add_integer(command, "--top", options.top, 1, 10'000, "How many candidates (default 5)");
 }
 
 }  // namespace wavetune::cli

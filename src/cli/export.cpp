@@ -1,6 +1,4 @@
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "export/cpp_header.hpp"
 #include "select/prepared_table.hpp"
 #include "store/files.hpp"
@@ -8,35 +6,37 @@
 namespace wavetune::cli {
 namespace {
 
-void run(const Arguments& arguments) {
-  if (const std::string format = arguments.text("--format", "cpp"); format != "cpp") {
-    detail::reject("unknown format {}; there is only cpp", detail::quote(format));
-  }
-  if (arguments.has("--output"))
-    require_output(arguments.text("--output"), {arguments.text("table")});
-  const Selector selector = Selector::load(arguments.text("table"));
-  const std::string header = detail::to_cpp_header(
-      detail::table_of(selector),
-      arguments.text("--namespace",
-                     fmt::format("wavetune_{}", detail::family_name(selector.family().kind))));
-  if (arguments.has("--output")) {
-    detail::write_file(arguments.text("--output"), header);
-  } else {
-    fmt::print("{}", header);
-  }
+struct Options {
+  std::string table;
+  std::string format = "cpp";
+  std::string name_space;
+  std::string output;
+};
+
+void run(const CLI::App& command, Options& options) {
+  if (options.format != "cpp")
+    reject("unknown format {}; there is only cpp", quote(options.format));
+  if (command.count("--output") > 0) require_output(options.output, {options.table});
+  const Selector selector = Selector::load(options.table);
+  if (command.count("--namespace") == 0)
+    options.name_space = "wavetune_" + detail::descriptor_of(selector.family()).name;
+  const std::string header = detail::to_cpp_header(detail::table_of(selector), options.name_space);
+  if (command.count("--output") > 0) return detail::write_file(options.output, header);
+  fmt::print("{}", header);
 }
 
 }  // namespace
 
-Command export_command() {
-  return {"export",
-          "Write a table as one C++ header with no dependency",
-          {table_option(),
-           {"--format", "NAME", "cpp (the default)"},
-           {"--namespace", "NAME", "For all that the header declares (default wavetune_FAMILY)"},
-           {"-o,--output", "FILE", "The header (default: standard output)"}},
-          {"export gemm.json --format cpp --namespace my::gemm -o gemm_table.hpp"},
-          run};
+void add_export(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "export", "Write a table as one C++ header with no dependency", run,
+                  {"export gemm.json --format cpp --namespace my::gemm -o gemm_table.hpp"});
+  add_table(command, options.table);
+  command.add_option("--format", options.format, "cpp (the default)");
+  command.add_option("--namespace", options.name_space,
+                     "For all that the header declares (default wavetune_FAMILY)");
+  command.add_option("-o,--output", options.output, "The header (default: standard output)")
+      ->type_name("FILE");
 }
 
 }  // namespace wavetune::cli

@@ -1,7 +1,7 @@
 #include "fit/fit.hpp"
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include <fmt/ranges.h>
+
 #include "cli/fitting.hpp"
 #include "cli/progress_bar.hpp"
 #include "select/prepared_table.hpp"
@@ -10,35 +10,40 @@
 namespace wavetune::cli {
 namespace {
 
-Family read_family(const Arguments& arguments) {
-  const Family::Kind kind = detail::family_kind(arguments.text("--family"));
-  if (kind != Family::Kind::custom) {
-    refuse_options(arguments, {"--dimensions", "--blocks", "--loops", "--bytes"},
+struct Options : FitOptions {
+  std::vector<std::string> recordings;
+  std::string family, device, output, shapes;
+  int sms = 0;
+  std::string dimensions, blocks, loops, bytes;
+};
+
+Family read_family(const CLI::App& command, const Options& options) {
+  const Family::Kind kind = detail::family_kind(options.family);
+  if (!detail::descriptor_of(kind).dimensions.empty()) {
+    refuse_options(command, {"--dimensions", "--blocks", "--loops", "--bytes"},
                    "without --family custom");
     return detail::built_in_family(kind);
   }
   for (const char* name : {"--dimensions", "--blocks", "--loops"}) {
-    if (!arguments.has(name)) detail::reject("--family custom needs {}", name);
+    if (command.count(name) == 0) reject("--family custom needs {}", name);
   }
   // The table takes its ranges from the recording.
   std::vector<Dimension> dimensions;
-  for (const std::string_view name : detail::split(arguments.all("--dimensions").back(), ',')) {
+  for (const std::string_view name : detail::split(options.dimensions, ',')) {
     dimensions.push_back({std::string(detail::trim(name))});
   }
-  return Family::custom(dimensions, arguments.text("--blocks"), arguments.text("--loops"),
-                        arguments.text("--bytes"));
+  return Family::custom(dimensions, options.blocks, options.loops, options.bytes);
 }
 
-void run(const Arguments& arguments) {
-  const Family family = read_family(arguments);
-  detail::Device device = detail::named_device(arguments.text("--device"));
-  device.sms = static_cast<int>(arguments.integer("--sms", device.sms, 1, 100'000));
-  FitOptions options;
-  read_fit_options(arguments, family, options);
-  std::vector<std::string> inputs = arguments.all("recording");
-  const std::vector<std::filesystem::path> paths(inputs.begin(), inputs.end());
-  inputs.push_back(arguments.text("--shapes"));
-  require_output(arguments.text("--output"), inputs);
+void run(const CLI::App& command, Options& options) {
+  const Family family = read_family(command, options);
+  detail::Device device = detail::named_device(options.device);
+  if (options.sms > 0) device.sms = options.sms;
+  finish_fit_options(command, family, options.shapes, options);
+  const std::vector<std::filesystem::path> paths(options.recordings.begin(),
+                                                 options.recordings.end());
+  for (const auto& inputs : {options.recordings, {options.shapes}})
+    require_output(options.output, inputs);
 
   const detail::Recording recording = detail::read_recordings(paths, family);
   note(fmt::format("read {} timings of {} configs on {} shapes", recording.rows(),
@@ -49,35 +54,42 @@ void run(const Arguments& arguments) {
         recording, device, options,
         [&](std::size_t done, std::size_t fits) { bar.show("fitting", done, fits); }));
   }();
-  save_and_describe(selector, arguments.text("--output"));
+  save_and_describe(selector, options.output);
 }
 
 }  // namespace
 
-Command fit_command() {
-  return {
-      "fit",
-      "Fit a table to recordings; needs no GPU",
-      with_fit_options({
-          {"recording", "FILE", "CSV files of timings, gzipped or not", Option::Count::many, true},
-          {"--family", "FAMILY", "gemm, grouped_gemm, attention or custom", Option::Count::one,
-           true},
-          {"--device", "NAME",
-           "Where they were measured: a100, h20, h100, h200, b200, mi308x or mi355x",
-           Option::Count::one, true},
-          {"-o,--output", "FILE", "The table", Option::Count::one, true},
-          {"--sms", "N", "The SM count, if it is not the named device's"},
-          {"--dimensions", "A,B,...", "custom: the columns that hold the shape"},
-          {"--blocks", "EXPR", "custom: G, from dimensions and parameters"},
-          {"--loops", "EXPR", "custom: L"},
-          {"--bytes", "EXPR", "custom: the bytes that cross device memory (optional)"},
-      }),
+void add_fit(CLI::App& app) {
+  const auto [command, options] = add_command(
+      app, "fit", "Fit a table to recordings; needs no GPU", run,
       {"fit data/h100/gemm.scatter.csv.gz --family gemm --device h100 -o gemm.json",
        "fit data/h100/gemm.anchors.csv.gz --family gemm --device h100 --model bilinear -o "
        "paper.json",
        "fit norm.csv --family custom --dimensions rows,width --blocks 'cdiv(rows, block_rows)' "
-       "--loops 'cdiv(width, step)' --device a100 -o norm.json"},
-      run};
+       "--loops 'cdiv(width, step)' --device a100 -o norm.json"});
+  std::vector<std::string_view> families;
+  for (const Family::Kind kind : detail::built_in_families())
+    families.push_back(detail::family_name(kind));
+  command.add_option("recording", options.recordings, "CSV files of timings, gzipped or not")
+      ->type_name("FILE")
+      ->required();
+  command
+      .add_option("--family", options.family,
+                  fmt::format("{} or custom", fmt::join(families, ", ")))
+      ->required();
+  command
+      .add_option("--device", options.device,
+                  "Where they were measured: a100, h20, h100, h200, b200, mi308x or mi355x")
+      ->required();
+  command.add_option("-o,--output", options.output, "The table")->type_name("FILE")->required();
+  add_integer(command, "--sms", options.sms, 1, 100'000,
+              "The SM count, if it is not the named device's");
+  command.add_option("--dimensions", options.dimensions, "custom: the shape's columns, as A,B,...");
+  command.add_option("--blocks", options.blocks, "custom: G, from dimensions and parameters");
+  command.add_option("--loops", options.loops, "custom: L");
+  command.add_option("--bytes", options.bytes,
+                     "custom: the bytes that cross device memory (optional)");
+  add_fit_options(command, options, options.shapes);
 }
 
 }  // namespace wavetune::cli

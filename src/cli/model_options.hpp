@@ -1,14 +1,20 @@
-// What `shapes` and `tune --hf-config` share.
+// What the commands that read a model's config share.
 #pragma once
 
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "hf_config/model_shapes.hpp"
 
 namespace wavetune::cli {
 
-std::vector<Option> with_model_options(std::vector<Option> options);
+struct ModelOptions {
+  std::string config;
+  detail::Parallelism parallelism;
+  std::vector<std::string> settings;
 
-/// Reads the config that the argument `name` gives, and tells the user what it had to assume.
-detail::ModelShapes read_model(const Arguments& arguments, const std::string& name);
+  /// Adds all but the option for `config`.
+  void add_to(CLI::App& command);
+  /// Tells the user what it had to assume.
+  [[nodiscard]] detail::ModelShapes read() const;
+};
 
 }  // namespace wavetune::cli

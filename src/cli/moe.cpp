@@ -1,5 +1,6 @@
 // Reads the options and the model, and hands over to Python, where the engines' kernels are.
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,9 +9,6 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "family/core/shapes.hpp"
 
@@ -18,8 +16,6 @@ namespace wavetune::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::quote;
-using detail::reject;
 
 constexpr std::int64_t kMostTokens = 1 << 20;
 
@@ -36,11 +32,19 @@ sys.exit(main(sys.argv[1]))
 
 using Json = nlohmann::json;
 
+struct Options : ModelOptions {
+  std::string engine, dtype, output, package, python;
+  std::vector<std::string> against;
+  std::vector<double> block_shape, held_out;
+  std::int64_t max_tokens = 16384;
+  double budget_s = 120;
+};
+
 /// One GPU's share of a layer of experts.
-Json layer_of(const Arguments& arguments) {
-  std::vector<detail::Operation> calls = read_model(arguments, "config").operations;
+Json layer_of(const Options& options) {
+  std::vector<detail::Operation> calls = options.read().operations;
   std::erase_if(calls, [](const auto& call) { return call.family != Family::Kind::grouped_gemm; });
-  if (calls.empty()) reject("{} has no layers of experts", arguments.text("config"));
+  if (calls.empty()) reject("{} has no layers of experts", options.config);
   const detail::Operation& up = calls.front();
   const detail::Operation& down = calls.back();
   if (up.experts > static_cast<std::int64_t>(detail::core::kMostExperts)) {
@@ -53,17 +57,16 @@ Json layer_of(const Arguments& arguments) {
 }
 
 /// Empty if the option is not given.
-std::string choice_of(const Arguments& arguments, const std::string& name,
+std::string choice_of(const std::string& name, const std::string& text,
                       const std::vector<std::string>& choices) {
-  std::string choice = detail::lower_case(arguments.text(name));
-  if (arguments.has(name) && std::ranges::count(choices, choice) == 0) {
-    reject("{} takes one of {}, not {}", name, detail::join(choices, ", "), quote(choice));
+  std::string choice = detail::lower_case(text);
+  if (!choice.empty() && std::ranges::count(choices, choice) == 0) {
+    reject("{} takes one of {}, not {}", name, fmt::join(choices, ", "), quote(choice));
   }
   return choice;
 }
 
-std::vector<std::int64_t> counts_of(const Arguments& arguments, const std::string& name) {
-  const std::vector<double> values = arguments.numbers(name);
+std::vector<std::int64_t> counts_of(const std::string& name, const std::vector<double>& values) {
   for (const double value : values) {
     if (value < 1 || value > kMostTokens || value != std::floor(value)) {
       reject("{} takes integers from 1 to {}, not {}", name, kMostTokens, value);
@@ -73,37 +76,32 @@ std::vector<std::int64_t> counts_of(const Arguments& arguments, const std::strin
 }
 
 /// What `read_job` in the Python package reads.
-std::string job_of(const Arguments& arguments) try {
-  Json job;
-  job["engine"] = choice_of(arguments, "--engine", {"vllm", "sglang"});
-  job["dtype"] = choice_of(arguments, "--dtype", {"bf16", "fp16", "fp8"});
-  job["block_shape"] = counts_of(arguments, "--block-shape");
-  job["held_out"] = counts_of(arguments, "--hold-out");
-  job["max_tokens"] = arguments.integer("--max-tokens", 16384, 1, kMostTokens);
-  job["budget_s"] = read_budget_s(arguments, 120);
-  job["package"] = arguments.text("--package");
-  job["output"] = arguments.text("--output");
-  job["against"] = arguments.all("--against");
-  job["config"] = arguments.text("config");
-  job["layer"] = layer_of(arguments);
+std::string job_of(const Options& options) try {
+  const Json job{{"engine", choice_of("--engine", options.engine, {"vllm", "sglang"})},
+                 {"dtype", choice_of("--dtype", options.dtype, {"bf16", "fp16", "fp8"})},
+                 {"block_shape", counts_of("--block-shape", options.block_shape)},
+                 {"held_out", counts_of("--hold-out", options.held_out)},
+                 {"max_tokens", options.max_tokens},
+                 {"budget_s", options.budget_s},
+                 {"package", options.package},
+                 {"output", options.output},
+                 {"against", options.against},
+                 {"config", options.config},
+                 {"layer", layer_of(options)}};
   return job.dump(-1, ' ', true);
 } catch (const Json::type_error&) {
   reject("the paths must be UTF-8");
 }
 
-/// That of the environment which holds this program, if it has one.
-std::string python_of(const Arguments& arguments, const fs::path& here) {
-  std::error_code absent;
-  const bool beside = is_regular_file(here / "python3", absent);
-  return arguments.text("--python", beside ? (here / "python3").string() : "python3");
-}
-
-void run(const Arguments& arguments) {
+void run(const CLI::App& command, Options& options) {
   std::error_code absent;
   const fs::path here = fs::read_symlink("/proc/self/exe", absent).parent_path();
   const bool built = is_directory(here / "python/wavetune", absent);
-  std::vector<std::string> words{python_of(arguments, here), "-c", kProgram,
-                                 built ? (here / "python").string() : "", job_of(arguments)};
+  if (command.count("--python") == 0) {
+    options.python = is_regular_file(here / "python3", absent) ? here / "python3" : "python3";
+  }
+  std::vector<std::string> words{options.python, "-c", kProgram,
+                                 built ? (here / "python").string() : "", job_of(options)};
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);
@@ -115,26 +113,40 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command moe_command() {
-  return {
-      "moe",
+void add_moe(CLI::App& app) {
+  const auto [command, options] = add_command(
+      app, "moe",
       "Tune vLLM's or SGLang's Triton MoE kernel for a model, and write the files that it loads",
-      with_model_options({
-          {"config", "FILE", "A Hugging Face config.json, or its folder", Option::Count::one, true},
-          {"--engine", "NAME", "vllm or sglang (default: the one that is installed)"},
-          {"-o,--output", "FOLDER",
-           "Default: the folder that the engine's variable names, else moe-configs"},
-          {"--against", "FILE", "Race this file's configs too", Option::Count::many},
-          {"--budget", "TIME", "Such as 90s or 5m, compiling included (default 120s)"},
-          {"--max-tokens", "N", "The largest batch to measure (default 16384)"},
-          {"--dtype", "TYPE", "bf16, fp16 or fp8 (default: as the config says)"},
-          {"--block-shape", "N,K", "fp8: the weights that share a scale, such as 128,128"},
-          {"--hold-out", "N,N", "Batch sizes not to measure, so that you can score on them"},
-          {"--package", "FOLDER", "An unpacked wheel or a checkout, for the installed engine"},
-          {"--python", "PROGRAM", "Default: the one beside this program, else python3"},
-      }),
-      {"moe config.json --tp 2", "moe Qwen3-30B-A3B --engine sglang --tp 8 --ep 8 -o tuned"},
-      run};
+      run, {"moe config.json --tp 2", "moe Qwen3-30B-A3B --engine sglang --tp 8 --ep 8 -o tuned"});
+  command.add_option("config", options.config, "A Hugging Face config.json, or its folder")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("--engine", options.engine,
+                     "vllm or sglang (default: the one that is installed)");
+  command
+      .add_option("-o,--output", options.output,
+                  "Default: the folder that the engine's variable names, else moe-configs")
+      ->type_name("FOLDER");
+  command.add_option("--against", options.against, "Race this file's configs too")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  add_seconds(command, "--budget", options.budget_s,
+              "Such as 90s or 5m, compiling included (default 120s)");
+  add_integer(command, "--max-tokens", options.max_tokens, 1, kMostTokens,
+              "The largest batch to measure (default 16384)");
+  command.add_option("--dtype", options.dtype, "bf16, fp16 or fp8 (default: as the config says)");
+  add_numbers(command, "--block-shape", options.block_shape,
+              "fp8: the weights that share a scale, such as 128,128");
+  add_numbers(command, "--hold-out", options.held_out,
+              "Batch sizes not to measure, so that you can score on them");
+  command
+      .add_option("--package", options.package,
+                  "An unpacked wheel or a checkout, for the installed engine")
+      ->type_name("FOLDER");
+  command
+      .add_option("--python", options.python, "Default: the one beside this program, else python3")
+      ->type_name("PROGRAM");
+  options.add_to(command);
 }
 
 }  // namespace wavetune::cli

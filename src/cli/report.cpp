@@ -1,27 +1,25 @@
 #include "report/report.hpp"
 
-#include <fmt/core.h>
-
 #include "cli/comparison.hpp"
-#include "cli/fitting.hpp"
 #include "store/files.hpp"
 
 namespace wavetune::cli {
 namespace {
 
-void run(const Arguments& arguments) {
-  std::vector<std::string> inputs;
-  for (const char* name : {"table", "recording", "--train", "--anchors"}) {
-    inputs.insert(inputs.end(), arguments.all(name).begin(), arguments.all(name).end());
-  }
-  const std::string output = arguments.text("--output", "report.html");
-  require_output(output, inputs);
-  const Selector selector = Selector::load(arguments.text("table"));
-  if (arguments.has("recording")) {
-    const Comparison comparison = compare(selector, arguments);
+struct Options : ComparisonOptions {
+  std::string output = "report.html";
+};
+
+void run(const CLI::App& command, Options& options) {
+  const std::string& output = options.output;
+  for (const auto& inputs : {{options.table, options.recording}, options.train, options.anchors})
+    require_output(output, inputs);
+  const Selector selector = Selector::load(options.table);
+  if (command.count("recording") > 0) {
+    const Comparison comparison = options.compare(selector);
     detail::write_file(output, to_html_report(selector, &comparison.recording, comparison.pickers));
   } else {
-    refuse_options(arguments, {"--train", "--anchors"}, "without a recording to score on");
+    refuse_options(command, {"--train", "--anchors"}, "without a recording to score on");
     detail::write_file(output, detail::to_html_report(selector, nullptr, {}));
   }
   fmt::print("wrote {}\n", output);
@@ -29,15 +27,14 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command report_command() {
-  return {"report",
-          "Draw a table, and how it scores, on one offline HTML page",
-          with_baseline_options({table_option(),
-                                 {"recording", "FILE", "Timings to draw and score on"},
-                                 {"-o,--output", "FILE", "The page (default report.html)"}}),
-          {"report gemm.json -o report.html",
-           "report gemm.json data/h100/gemm.llm.csv.gz -o report.html"},
-          run};
+void add_report(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "report", "Draw a table, and how it scores, on one offline HTML page", run,
+                  {"report gemm.json -o report.html",
+                   "report gemm.json data/h100/gemm.llm.csv.gz -o report.html"});
+  options.add_to(command, "Timings to draw and score on");
+  command.add_option("-o,--output", options.output, "The page (default report.html)")
+      ->type_name("FILE");
 }
 
 }  // namespace wavetune::cli

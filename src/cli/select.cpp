@@ -1,6 +1,4 @@
-#include <fmt/core.h>
-
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "family/shapes.hpp"
 #include "store/shape_file.hpp"
 #include "wavetune/selector.hpp"
@@ -8,8 +6,13 @@
 namespace wavetune::cli {
 namespace {
 
-void run(const Arguments& arguments) {
-  const Selector selector = Selector::load(arguments.text("table"));
+struct Options {
+  std::string table;
+  std::string shapes;
+};
+
+void run(const CLI::App& /*command*/, Options& options) {
+  const Selector selector = Selector::load(options.table);
   const Config& any_config = selector.configs().front();
   std::vector<std::string> cells = detail::shape_columns(selector.family());
   detail::append_names(cells, any_config);
@@ -18,8 +21,7 @@ void run(const Arguments& arguments) {
   // Nothing is printed until every row has an answer.
   std::string csv = detail::csv_row(cells);
   std::size_t outside = 0;
-  for (const WeightedShape& entry :
-       detail::read_shape_file(arguments.text("--shapes"), selector.family())) {
+  for (const WeightedShape& entry : detail::read_shape_file(options.shapes, selector.family())) {
     const Pick pick = selector.select(entry.shape);
     cells = detail::shape_cells(selector.family(), entry.shape);
     detail::append_values(cells, selector.configs()[pick.config], any_config);
@@ -35,14 +37,15 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command select_command() {
-  return {
-      "select",
-      "Pick a config for each shape in a CSV file",
-      {table_option(),
-       {"--shapes", "FILE", "CSV with the family's shape columns", Option::Count::one, true}},
-      {"select gemm.json --shapes shapes.csv", "select gemm.json --shapes /dev/stdin < shapes.csv"},
-      run};
+void add_select(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "select", "Pick a config for each shape in a CSV file", run,
+                  {"select gemm.json --shapes shapes.csv",
+                   "select gemm.json --shapes /dev/stdin < shapes.csv"});
+  add_table(command, options.table);
+  command.add_option("--shapes", options.shapes, "CSV with the family's shape columns")
+      ->type_name("FILE")
+      ->required();
 }
 
 }  // namespace wavetune::cli

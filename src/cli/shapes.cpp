@@ -1,7 +1,7 @@
 #include "family/shapes.hpp"
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include <fmt/ranges.h>
+
 #include "cli/model_options.hpp"
 #include "store/csv.hpp"
 
@@ -10,8 +10,8 @@ namespace {
 
 constexpr std::int64_t kMostGpus = 4096;
 
-void run(const Arguments& arguments) {
-  const detail::ModelShapes model = read_model(arguments, "config");
+void run(const CLI::App& /*command*/, ModelOptions& options) {
+  const detail::ModelShapes model = options.read();
   fmt::print(
       "family,layer,count,n,k,experts,all_experts,top_k,heads,kv_heads,head_dim,v_head_dim,"
       "window\n");
@@ -28,43 +28,43 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Option> with_model_options(std::vector<Option> options) {
-  options.insert(options.end(),
-                 {{"--tp", "N", "The GPUs that share each layer (default 1)"},
-                  {"--ep", "N", "The GPUs that the experts are dealt to (default 1)"},
-                  {"--set", "FIELD=VALUE", "Supply or replace a field of the model's config",
-                   Option::Count::many}});
-  return options;
+void ModelOptions::add_to(CLI::App& command) {
+  add_integer(command, "--tp", parallelism.tensor, 1, kMostGpus,
+              "The GPUs that share each layer (default 1)");
+  add_integer(command, "--ep", parallelism.expert, 1, kMostGpus,
+              "The GPUs that the experts are dealt to (default 1)");
+  command.add_option("--set", settings, "Supply or replace a field of the model's config")
+      ->type_name("FIELD=VALUE")
+      ->allow_extra_args(false);
 }
 
-detail::ModelShapes read_model(const Arguments& arguments, const std::string& name) {
-  detail::Fields::Settings settings;
-  for (const std::string& text : arguments.all("--set")) {
+detail::ModelShapes ModelOptions::read() const {
+  detail::Fields::Settings values;
+  for (const std::string& text : settings) {
     const auto [field, value] = split_assignment(text, "--set");
-    settings[field] = value;
+    values[field] = value;
   }
-  detail::ModelShapes model = detail::read_model_shapes(
-      arguments.text(name), settings,
-      {arguments.integer("--tp", 1, 1, kMostGpus), arguments.integer("--ep", 1, 1, kMostGpus)});
+  detail::ModelShapes model = detail::read_model_shapes(config, values, parallelism);
   for (const std::string& assumption : model.assumptions) {
     note(fmt::format("assumed {}; --set changes it", assumption));
   }
   if (!model.ignored.empty()) {
     std::vector<std::string> fields;
-    for (const std::string& field : model.ignored) fields.push_back(detail::quote(field));
+    for (const std::string& field : model.ignored) fields.push_back(quote(field));
     warn(fmt::format("these fields are not understood, so shapes may be missing or wrong: {}",
-                     detail::join(fields, ", ")));
+                     fmt::join(fields, ", ")));
   }
   return model;
 }
 
-Command shapes_command() {
-  return {"shapes",
-          "List the products and the attention that each GPU runs for a model, as CSV",
-          with_model_options({{"config", "FILE", "A Hugging Face config.json, or its folder",
-                               Option::Count::one, true}}),
-          {"shapes config.json --tp 4", "shapes config.json --tp 8 --ep 8 --set head_dim=128"},
-          run};
+void add_shapes(CLI::App& app) {
+  const auto [command, options] = add_command(
+      app, "shapes", "List the products and the attention that each GPU runs for a model, as CSV",
+      run, {"shapes config.json --tp 4", "shapes config.json --tp 8 --ep 8 --set head_dim=128"});
+  command.add_option("config", options.config, "A Hugging Face config.json, or its folder")
+      ->type_name("FILE")
+      ->required();
+  options.add_to(command);
 }
 
 }  // namespace wavetune::cli

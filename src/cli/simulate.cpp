@@ -1,9 +1,7 @@
 #include <cmath>
 
 #include "base/device.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "cli/command.hpp"
+#include "cli/options.hpp"
 #include "measure/simulator/staircase.hpp"
 
 namespace wavetune::cli {
@@ -28,23 +26,27 @@ std::string draw(const std::vector<double>& times) {
                             times.size(), kColumns + 1);
 }
 
-void run(const Arguments& arguments) {
-  const detail::Device device =
-      detail::named_device(detail::replace_all(arguments.text("--device", "h100"), "sim:", ""));
-  const auto waves = static_cast<int>(arguments.integer("--waves", 6, 1, 256));
-  const auto seed = arguments.integer("--seed", 0, 0, INT32_MAX);
-  const std::vector<double> deviations =
-      arguments.has("--deviation") ? arguments.numbers("--deviation") : std::vector{0.0, 0.1, 0.4};
+struct Options {
+  std::string device = "h100";
+  int waves = 6;
+  std::vector<double> deviations{0, 0.1, 0.4};
+  std::uint64_t seed = 0;
+  bool csv = false;
+};
+
+void run(const CLI::App& /*command*/, Options& options) {
+  const auto& [name, waves, deviations, seed, csv] = options;
+  const detail::Device device = detail::named_device(detail::replace_all(name, "sim:", ""));
   for (const double deviation : deviations) {
     if (deviation < 0 || deviation > 10)
-      detail::reject("--deviation takes numbers from 0 to 10, not {}", deviation);
+      reject("--deviation takes numbers from 0 to 10, not {}", deviation);
   }
 
-  if (arguments.has("--csv")) fmt::print("deviation,blocks,simulated_time\n");
+  if (csv) fmt::print("deviation,blocks,simulated_time\n");
   for (const double deviation : deviations) {
     const std::vector<double> times =
         detail::simulate_staircase(device.sms, waves, deviation, kTrials, seed);
-    if (arguments.has("--csv")) {
+    if (csv) {
       for (std::size_t i = 0; i < times.size(); ++i)
         fmt::print("{},{},{:.4f}\n", deviation, i + 1, times[i]);
       continue;
@@ -58,17 +60,16 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
-Command simulate_command() {
-  return {"simulate",
-          "Show wave steps turning into a line as block times vary",
-          {{"--device", "NAME", "Sets the SM count (default h100)"},
-           {"--waves", "W", "How many waves of blocks (default 6)"},
-           {"--deviation", "D,D,...",
-            "Standard deviations of the block time, over its mean (default 0,0.1,0.4)"},
-           {"--seed", "N", "Draw other block times"},
-           {"--csv", "", "Print the curves as CSV", Option::Count::flag}},
-          {"simulate", "simulate --device a100 --waves 32 --deviation 0.05,0.2 --csv"},
-          run};
+void add_simulate(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "simulate", "Show wave steps turning into a line as block times vary", run,
+                  {"simulate", "simulate --device a100 --waves 32 --deviation 0.05,0.2 --csv"});
+  command.add_option("--device", options.device, "Sets the SM count (default h100)");
+  add_integer(command, "--waves", options.waves, 1, 256, "How many waves of blocks (default 6)");
+  add_numbers(command, "--deviation", options.deviations,
+              "Standard deviations of the block time, over its mean (default 0,0.1,0.4)");
+  add_integer(command, "--seed", options.seed, 0, INT32_MAX, "Draw other block times");
+  command.add_flag("--csv", options.csv, "Print the curves as CSV");
 }
 
 }  // namespace wavetune::cli

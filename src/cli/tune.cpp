@@ -1,15 +1,13 @@
-#include "base/fail.hpp"
+#include <fmt/ranges.h>
+
 #include "base/fingerprint.hpp"
-#include "base/text.hpp"
 #include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
 #include "cuda/isolation.hpp"
 #include "family/shapes.hpp"
 #include "measure/simulator/sim_measurer.hpp"
-#include "ops/attention/launch.hpp"
-#include "ops/attention/tunable.hpp"
-#include "ops/built_in.hpp"
+#include "ops/tables.hpp"
 #include "select/prepared_table.hpp"
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
@@ -20,93 +18,118 @@ namespace wavetune::cli {
 namespace {
 
 using detail::kSimulated;
-using detail::quote;
-using detail::reject;
 
 /// The paper's plan measures every config on hundreds of large shapes.
 constexpr double kBilinearBudgetS = 170;
 
-bool simulated(const Arguments& arguments) {
-  return arguments.text("--device").starts_with(kSimulated);
+struct Options : TuneOptions {
+  std::string name = "gemm";
+  std::string output, device, dtype, shapes, recording_path;
+  ModelOptions hf;
+  std::vector<double> skew;
+  /// The value of each op's traits, or kNotGiven.
+  std::map<std::string, std::int64_t> traits;
+
+  [[nodiscard]] bool simulated() const { return device.starts_with(kSimulated); }
+};
+
+constexpr std::int64_t kNotGiven = -1;
+
+std::string flag_of(const std::string& trait) {
+  return "--" + detail::replace_all(trait, "_", "-");
 }
 
-/// Attention's head size is the one asked for, else that of the model or of the listed shapes.
-detail::BuiltIn chosen_kernel(const Arguments& arguments, Family::Kind kind,
-                              const Workload& workload) {
-  if (kind != Family::Kind::attention || simulated(arguments)) {
-    refuse_options(arguments, {"--head-dim"}, "but for attention on a real GPU");
-    return {kind};
-  }
-  const std::int64_t usual =
-      workload.empty() ? 128 : workload.front().shape[detail::kHeadDimColumn];
-  const std::int64_t head_dim = arguments.integer("--head-dim", usual, 1, INT32_MAX);
-  detail::validate_head_dim(head_dim);
-  return {kind, static_cast<int>(head_dim)};
+std::string op_names() {
+  std::vector<std::string> names;
+  for (const detail::Op* op : detail::all_ops(true)) names.push_back(op->name);
+  return fmt::to_string(fmt::join(names, ", "));
 }
 
-void leave_out_unfit(Workload& workload, const detail::BuiltIn& kernel) {
-  const std::size_t unfit = std::erase_if(
-      workload, [&](const WeightedShape& entry) { return !kernel.takes(entry.shape); });
-  if (unfit == 0) return;
-  const std::string rule = kernel.kind == Family::Kind::attention
-                               ? fmt::format("a head_dim of {}", kernel.head_dim)
-                               : "N and K in multiples of 8, and at most 1024 experts";
-  if (workload.empty()) reject("none of the shapes can be tuned: the kernel takes {}", rule);
-  warn(fmt::format("left out {} shapes: the kernel takes {}", unfit, rule));
+/// A family that no op runs can still be tuned on the simulator.
+Family family_of(const detail::Op* op, const Options& options) {
+  if (op != nullptr && op->family == nullptr) reject("{} has nothing to tune", op->name);
+  if (op != nullptr) return detail::built_in_family(op->family(op->target({}).traits).kind);
+  if (options.name == "custom")
+    reject("a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
+  if (!options.simulated())
+    reject("unknown family or op {}; choose from {}", quote(options.name), op_names());
+  return detail::built_in_family(detail::family_kind(options.name));
 }
 
-Workload model_workload(const Arguments& arguments, const Family& family) {
-  Workload workload = detail::workload_of(read_model(arguments, "--hf-config"), family);
-  if (workload.empty()) {
-    reject("{} has no {} to tune", arguments.text("--hf-config"), detail::family_name(family.kind));
-  }
-  return workload;
-}
-
-TuneOptions read_options(const Arguments& arguments, const Family& family) {
-  TuneOptions options;
-  read_fit_options(arguments, family, options);
+void finish_options(const CLI::App& command, const Family& family, Options& options) {
+  finish_fit_options(command, family, options.shapes, options);
   if (options.model == Model::wave) {
-    refuse_options(arguments, {"--intervals"}, "without --model bilinear");
+    refuse_options(command, {"--intervals"}, "without --model bilinear");
   } else {
-    refuse_options(arguments, {"--hf-config"}, "with --model bilinear");
+    refuse_options(command, {"--hf-config"}, "with --model bilinear");
+    if (command.count("--budget") == 0) options.budget_s = kBilinearBudgetS;
   }
-  if (arguments.has("--hf-config")) {
-    std::ranges::copy(model_workload(arguments, family), std::back_inserter(options.workload));
+  if (command.count("--hf-config") > 0) {
+    const Workload layers = detail::workload_of(options.hf.read(), family);
+    if (layers.empty()) reject("{} has no {} to tune", options.hf.config, options.name);
+    options.workload.insert(options.workload.end(), layers.begin(), layers.end());
   } else {
-    refuse_options(arguments, {"--tp", "--ep", "--set"}, "without --hf-config");
+    refuse_options(command, {"--tp", "--ep", "--set"}, "without --hf-config");
   }
-  options.budget_s =
-      read_budget_s(arguments, options.model == Model::wave ? options.budget_s : kBilinearBudgetS);
-  options.intervals = static_cast<int>(arguments.integer("--intervals", options.intervals, 1, 64));
-  options.memory_limit_bytes = static_cast<std::int64_t>(
-      std::min(arguments.quantity("--memory", static_cast<double>(options.memory_limit_bytes),
-                                  {{"GiB", 0x1p30}, {"MiB", 0x1p20}, {"GB", 1e9}, {"MB", 1e6}}),
-               0x1p50));
-  options.kernel_timeout_s = read_seconds(arguments, "--kernel-timeout", options.kernel_timeout_s);
-  options.compile_timeout_s =
-      read_seconds(arguments, "--compile-timeout", options.compile_timeout_s);
-  options.cold_weights = !arguments.has("--warm-weights");
-  options.fresh = arguments.has("--fresh");
-  if (family.kind != Family::Kind::grouped_gemm) {
-    refuse_options(arguments, {"--skew"}, "but for grouped_gemm");
-  } else if (arguments.has("--skew")) {
-    const std::vector<double> skew = arguments.numbers("--skew");
-    if (skew.size() != 1) reject("--skew takes one number");
-    options.routing_skew = skew.front();
-  }
-  options.recording = arguments.text("--recording");
-  options.seed = arguments.integer("--seed", 0, 0, INT32_MAX);
+  if (detail::descriptor_of(family).list_column.empty())
+    refuse_options(command, {"--skew"}, "without experts");
+  if (options.skew.size() > 1) reject("--skew takes one number");
+  if (!options.skew.empty()) options.routing_skew = options.skew.front();
+  options.recording = options.recording_path;
+  options.cold_weights = command.count("--warm-weights") == 0;
   detail::validate_options(options, family);
-  return options;
+  if (command.count("--output") > 0)
+    require_output(options.output, {options.shapes, options.hf.config, options.recording});
+  if (command.count("--recording") > 0)
+    require_output(options.recording, {options.shapes, options.hf.config});
 }
 
-CudaKernel built_in_kernel(const Arguments& arguments, const detail::BuiltIn& kernel,
-                           detail::Device& device) {
-  const std::string type = arguments.text("--dtype", "bf16");
-  if (type != "bf16" && type != "fp16") reject("--dtype takes bf16 or fp16, not {}", quote(type));
-  const std::string wanted =
-      arguments.has("--device") ? detail::named_device(arguments.text("--device")).name : "";
+/// A trait that is also a dimension is, unless it is given, that of the model or the listed shapes.
+detail::Target target_of(const CLI::App& command, const detail::Op& op, const Family& family,
+                         const Options& options) {
+  Config traits;
+  for (const auto& [name, value] : options.traits) {
+    if (std::ranges::count(op.traits, name, &detail::Trait::name) == 0)
+      refuse_options(command, {flag_of(name)}, "for " + op.name);
+    const auto dimension = std::ranges::find(family.dimensions, name, &Dimension::name);
+    if (value != kNotGiven) {
+      traits.set(name, value);
+    } else if (dimension != family.dimensions.end() && !options.workload.empty()) {
+      traits.set(
+          name, detail::point_of(family,
+                                 options.workload[0].shape)[dimension - family.dimensions.begin()]);
+    }
+  }
+  // Bad input is named before the GPU is looked for, so for now any Hopper will do.
+  detail::Target target = op.target(detail::named_device("h100"), traits);
+  if (command.count("--dtype") == 0) return target;
+  const auto* const type =
+      std::ranges::find(detail::kDataTypes, options.dtype, &detail::DataTypeTraits::name);
+  if (type == detail::kDataTypes.end())
+    reject("--dtype takes a type such as bf16 or fp16, not {}", quote(options.dtype));
+  target.type = op.types[op.type_index(static_cast<DataType>(type - detail::kDataTypes.begin()))];
+  return target;
+}
+
+void leave_out_unfit(Workload& workload, const CudaKernel& kernel) {
+  std::string reason;
+  const std::size_t unfit = std::erase_if(workload, [&](const WeightedShape& entry) {
+    try {
+      kernel.buffers(entry.shape);
+      return false;
+    } catch (const InputError& error) {
+      reason = error.what();
+      return true;
+    }
+  });
+  if (unfit == 0) return;
+  if (workload.empty()) reject("none of the shapes can be tuned: {}", reason);
+  warn(fmt::format("left out {} shapes that the kernel does not take: {}", unfit, reason));
+}
+
+detail::Device find_gpu(const std::string& name) {
+  const std::string wanted = name.empty() ? "" : detail::named_device(name).name;
+  detail::Device device;
   try {
     device = detail::peek_device();
   } catch (const Error& error) {
@@ -116,7 +139,18 @@ CudaKernel built_in_kernel(const Arguments& arguments, const detail::BuiltIn& ke
     reject("--device asks for {}, but this GPU is {}; leave the option out to tune for it", wanted,
            device.name);
   }
-  return kernel.tunable(device, type == "bf16" ? DataType::bf16 : DataType::fp16);
+  return device;
+}
+
+/// The same for runs that would make the same table. Files count by what they hold.
+std::string job_of(const CLI::App& command, const Options& options, const detail::Device& device) {
+  detail::Fingerprint job;
+  job.add(chip_name(device));
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_name() != "--output") job.add(fmt::format("{}", option->results()));
+  }
+  for (const auto& [shape, weight] : options.workload) job.add(fmt::format("{} {}", shape, weight));
+  return job.text();
 }
 
 void report_trouble(const detail::TuneOutcome& result) {
@@ -136,51 +170,41 @@ void report_trouble(const detail::TuneOutcome& result) {
   for (const std::string& warning : result.warnings) warn(warning);
 }
 
-void run(const Arguments& arguments) {
-  const Family::Kind kind = detail::family_kind(arguments.text("family", "gemm"));
-  if (!arguments.has("family") && !arguments.has("--hf-config")) {
-    reject("say what to tune: gemm, grouped_gemm or attention (see wavetune tune --help)");
+void run(const CLI::App& command, Options& options) {
+  if (command.count("op") == 0 && command.count("--hf-config") == 0) {
+    reject("say what to tune: {} (see wavetune tune --help)", op_names());
   }
-  if (kind == Family::Kind::custom)
-    reject("a custom kernel is tuned from C++ or Python; `wavetune fit` takes its recordings");
-  const Family family = detail::built_in_family(kind);
-  TuneOptions options = read_options(arguments, family);
-  const detail::BuiltIn built_in = chosen_kernel(arguments, kind, options.workload);
-  if (arguments.has("--output"))
-    require_output(
-        arguments.text("--output"),
-        {arguments.text("--shapes"), arguments.text("--hf-config"), arguments.text("--recording")});
-  if (arguments.has("--recording"))
-    require_output(arguments.text("--recording"),
-                   {arguments.text("--shapes"), arguments.text("--hf-config")});
+  const detail::Op* const op = detail::find_op(options.name);
+  const Family family = family_of(op, options);
+  finish_options(command, family, options);
 
-  detail::Device device;
+  detail::Target target;
   std::optional<detail::SimMeasurer> simulator;
   CudaKernel kernel;
-  if (simulated(arguments)) {
-    const std::string name = arguments.text("--device");
-    refuse_options(arguments, {"--dtype", "--warm-weights"}, "on a simulated device");
-    device = simulator.emplace(family, name.substr(kSimulated.size()), options.memory_limit_bytes)
-                 .subject()
-                 .device;
+  if (options.simulated()) {
+    refuse_options(command, {"--dtype", "--warm-weights"}, "on a simulated device");
+    for (const auto& trait : options.traits)
+      refuse_options(command, {flag_of(trait.first)}, "on a simulated device");
+    simulator.emplace(family, options.device.substr(kSimulated.size()), options.memory_limit_bytes);
+    target.device = simulator->subject().device;
   } else {
-    leave_out_unfit(options.workload, built_in);
-    kernel = built_in_kernel(arguments, built_in, device);
+    target = target_of(command, *op, family, options);
+    leave_out_unfit(options.workload, op->harness(target));
+    target.device = find_gpu(options.device);
+    kernel = op->tunable(target);
   }
+  const detail::Device& device = target.device;
 
-  std::filesystem::path output = arguments.text("--output");
-  if (!arguments.has("--output")) {
-    output = detail::installed_table(built_in.name(), device);
+  std::filesystem::path output = options.output;
+  if (command.count("--output") == 0) {
+    output = detail::installed_table(simulator ? options.name : table_name(*op, target), device);
     std::error_code reported_below;
     create_directories(output.parent_path(), reported_below);
     require_output(output, {});
   }
 
   // Ranks that start the same command together get one table: the first one's.
-  const std::string job = detail::Fingerprint()
-                              .add(chip_name(device))
-                              .add(arguments.summary_without("--output"))
-                              .text();
+  const std::string job = job_of(command, options, device);
   const std::filesystem::path shared = "shared/" + job + ".json";
   const detail::CacheLock lock(job, [told = false]() mutable {
     if (!std::exchange(told, true)) note("waiting for another process that tunes the same");
@@ -192,8 +216,8 @@ void run(const Arguments& arguments) {
   std::error_code absent;
   remove(detail::cache_folder() / shared, absent);
 
-  note(fmt::format("tuning {} on {} ({} SMs) for up to {:g} s", detail::family_name(kind),
-                   device.name, device.sms, options.budget_s));
+  note(fmt::format("tuning {} on {} ({} SMs) for up to {:g} s", options.name, device.name,
+                   device.sms, options.budget_s));
   const detail::TuneOutcome result = [&] {
     ProgressBar bar;
     options.progress = [&](const Progress& progress) { bar.show(progress); };
@@ -206,44 +230,74 @@ void run(const Arguments& arguments) {
                    result.reused_shapes > 0
                        ? fmt::format(", on top of {} from earlier runs", result.reused_shapes)
                        : ""));
-  detail::write_cached(shared, to_json(detail::table_of(result.selector)));
-  save_and_describe(result.selector, output);
+  detail::Table table = detail::table_of(result.selector);
+  if (!simulator) table.op = op_key(*op, target);
+  detail::write_cached(shared, to_json(table));
+  save_and_describe(detail::make_selector(std::move(table)), output);
+}
+
+void add_traits(CLI::App& command, Options& options) {
+  std::map<std::string, std::vector<std::string>> helps;
+  for (const detail::Op* op : detail::all_ops(true)) {
+    for (const auto& [name, values, own_table] : op->traits) {
+      if (own_table)
+        helps[name].push_back(fmt::format("{}: {}", op->name, fmt::join(values, ", ")));
+    }
+  }
+  for (const auto& [name, help] : helps) {
+    add_integer(
+        command, flag_of(name), options.traits[name] = kNotGiven, 0, INT32_MAX,
+        fmt::format("{} (default: the first); each has a table of its own", fmt::join(help, "; ")));
+  }
 }
 
 }  // namespace
 
-Command tune_command() {
-  return {
-      "tune",
-      "Profile a built-in kernel and write its table",
-      with_model_options(with_fit_options({
-          {"family", "FAMILY", "gemm (the default with --hf-config), grouped_gemm or attention"},
-          {"--hf-config", "FILE", "Centre the plan on this Hugging Face model's layers"},
-          {"-o,--output", "FILE", "The table (default: where the built-in kernel looks for it)"},
-          {"--device", "NAME",
-           "The GPU that must be present, such as h100; or sim:NAME for a simulated a100, h20, "
-           "h100, h200, b200, mi308x or mi355x"},
-          {"--budget", "TIME",
-           "Such as 60s or 5m, compiling included (default 60s; bilinear 170s)"},
-          {"--dtype", "TYPE", "bf16 (the default) or fp16; either table serves both"},
-          {"--head-dim", "N", "attention: 64 or 128 (the default); each has a table of its own"},
-          {"--skew", "S",
-           "grouped_gemm: the deviation of the experts' log popularity (default: 0.1 to 1)"},
-          {"--warm-weights", "", "Let weights stay in L2 between launches", Option::Count::flag},
-          {"--memory", "SIZE", "The most GPU memory for test data (default 6GiB)"},
-          {"--kernel-timeout", "TIME", "Drop a config if one launch takes longer (default 10s)"},
-          {"--compile-timeout", "TIME", "Drop a config if it compiles for longer (default 120s)"},
-          {"--fresh", "", "Forget earlier measurements instead of adding to them",
-           Option::Count::flag},
-          {"--recording", "FILE", "Also write the measurements, as .csv or .csv.gz"},
-          {"--seed", "N", "Draw other shapes"},
-          {"--intervals", "I", "bilinear: the grids sampled in each wave (default 3)"},
-      })),
-      {"tune gemm", "tune --hf-config config.json --tp 2",
-       "tune gemm --budget 3m --shapes my_layers.csv -o gemm.json",
-       "tune gemm --pin split_k=1 --max-configs 16 -o gemm.json",
-       "tune attention --device sim:a100 -o attention.json"},
-      run};
+void add_tune(CLI::App& app) {
+  const auto [command, options] =
+      add_command(app, "tune", "Profile a built-in kernel and write its table", run,
+                  {"tune gemm", "tune --hf-config config.json --tp 2",
+                   "tune gemm --budget 3m --shapes my_layers.csv -o gemm.json",
+                   "tune gemm --pin split_k=1 --max-configs 16 -o gemm.json",
+                   "tune attention --device sim:a100 -o attention.json"});
+  command.add_option("op", options.name, op_names() + " (default with --hf-config: gemm)");
+  command
+      .add_option("--hf-config", options.hf.config,
+                  "Centre the plan on this Hugging Face model's layers")
+      ->type_name("FILE");
+  command
+      .add_option("-o,--output", options.output,
+                  "The table (default: where the built-in kernel looks for it)")
+      ->type_name("FILE");
+  command.add_option("--device", options.device,
+                     "The GPU that must be present, such as h100; or sim:NAME for a simulated "
+                     "a100, h20, h100, h200, b200, mi308x or mi355x");
+  add_seconds(command, "--budget", options.budget_s,
+              "Such as 60s or 5m, compiling included (default 60s; bilinear 170s)");
+  command.add_option("--dtype", options.dtype,
+                     "bf16 (the default) or fp16; either table serves both");
+  add_traits(command, options);
+  add_numbers(command, "--skew", options.skew,
+              "grouped_gemm: the deviation of the experts' log popularity (default: 0.1 to 1)")
+      ->type_name("S");
+  command.add_flag("--warm-weights")->description("Let weights stay in L2 between launches");
+  add_bytes(command, "--memory", options.memory_limit_bytes,
+            "The most GPU memory for test data (default 6GiB)");
+  add_seconds(command, "--kernel-timeout", options.kernel_timeout_s,
+              "Drop a config if one launch takes longer (default 10s)");
+  add_seconds(command, "--compile-timeout", options.compile_timeout_s,
+              "Drop a config if it compiles for longer (default 120s)");
+  command.add_flag("--fresh", options.fresh,
+                   "Forget earlier measurements instead of adding to them");
+  command
+      .add_option("--recording", options.recording_path,
+                  "Also write the measurements, as .csv or .csv.gz")
+      ->type_name("FILE");
+  add_integer(command, "--seed", options.seed, 0, INT32_MAX, "Draw other shapes");
+  add_integer(command, "--intervals", options.intervals, 1, 64,
+              "bilinear: the grids sampled in each wave (default 3)");
+  add_fit_options(command, options, options.shapes);
+  options.hf.add_to(command);
 }
 
 }  // namespace wavetune::cli

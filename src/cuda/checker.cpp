@@ -16,11 +16,6 @@ namespace {
 /// Poisoned bytes after each output, which must stay so.
 constexpr std::int64_t kGuardBytes = 1 << 16;
 
-double unit_in_last_place(DataType type) {
-  constexpr std::array kUnits{0x1p-7, 0x1p-10, 0x1p-23, 0.0};
-  return kUnits.at(static_cast<std::size_t>(type));
-}
-
 double root_mean_square(std::span<const double> values) {
   double sum = 0;
   for (const double value : values) sum += std::isfinite(value) ? value * value : 0;
@@ -98,7 +93,7 @@ std::string Checker::compare(const Array& output) const {
   poison(first_wrong_.data(), first_wrong_.bytes());
   compare_.launch({static_cast<unsigned>(compare_.wave_blocks())}, nullptr, output.memory.data(),
                   static_cast<int>(buffer.type), output.expected.data(), buffer.elements,
-                  unit_in_last_place(buffer.type), output.absolute_tolerance,
+                  traits_of(buffer.type).epsilon, output.absolute_tolerance,
                   output.memory.data() + bytes_of(buffer), kGuardBytes, first_wrong_.data());
   std::int64_t index = 0;
   check(driver().download(&index, first_wrong_.data(), sizeof index), "running a kernel");

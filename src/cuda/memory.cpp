@@ -29,15 +29,6 @@ DeviceMemory::DeviceMemory(std::int64_t bytes) : bytes_(bytes) {
 
 void DeviceMemory::Free::operator()(std::byte* data) const { driver().free(data); }
 
-int element_bytes(DataType type) {
-  return type == DataType::bf16 || type == DataType::fp16 ? 2 : 4;
-}
-
-const char* type_name(DataType type) {
-  constexpr std::array kNames{"bf16", "fp16", "fp32", "int32"};
-  return kNames.at(static_cast<std::size_t>(type));
-}
-
 void upload(void* to, DataType type, std::span<const double> values) {
   if (values.empty()) return;
   with_host_type(type, [&]<typename Host>(Host) {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "wavetune/program.hpp"
+#include "base/data_type.hpp"
 
 namespace wavetune::detail {
 
@@ -28,9 +28,6 @@ class DeviceMemory {
   std::unique_ptr<std::byte, Free> data_;
   std::int64_t bytes_ = 0;
 };
-
-int element_bytes(DataType type);
-const char* type_name(DataType type);
 
 /// Rounds `values` to `type` and stores them at a device address.
 void upload(void* to, DataType type, std::span<const double> values);

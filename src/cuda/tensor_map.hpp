@@ -1,10 +1,12 @@
-// Descriptors for TMA copies of tensors of 16-bit elements.
+// Descriptors for TMA copies of tensors.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+
+#include "base/data_type.hpp"
 
 namespace wavetune::detail {
 
@@ -21,13 +23,14 @@ struct BoxAxis {
   int box;
 };
 
-/// Up to five axes, the innermost first; its stride must be 1. A box of 64 columns is swizzled over
-/// its 128 bytes; a narrower one is not swizzled. A miss in L2 fetches `fetch_bytes`, 128 or 256.
-TensorMap make_tensor_map(const void* data, std::initializer_list<BoxAxis> axes,
+/// Up to five axes, the innermost first; its stride must be 1. A box that is 128 bytes wide is
+/// swizzled; a narrower one is not swizzled. A miss in L2 fetches `fetch_bytes`, 128 or 256.
+TensorMap make_tensor_map(const void* data, DataType type, std::initializer_list<BoxAxis> axes,
                           int fetch_bytes = 256);
 
 struct Matrix {
   const void* data;
+  DataType type;
   std::int64_t rows;
   std::int64_t columns;
   /// In elements.
@@ -36,7 +39,8 @@ struct Matrix {
 
 inline TensorMap make_tensor_map(const Matrix& matrix, int box_rows, int box_columns) {
   return make_tensor_map(
-      matrix.data, {{matrix.columns, 1, box_columns}, {matrix.rows, matrix.row_stride, box_rows}});
+      matrix.data, matrix.type,
+      {{matrix.columns, 1, box_columns}, {matrix.rows, matrix.row_stride, box_rows}});
 }
 
 /// As in sm90/copy.cuh.

@@ -1,5 +1,7 @@
 #include "export/cpp_header.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
@@ -13,8 +15,6 @@ namespace wavetune::detail {
 EmbeddedFiles core_files();
 
 namespace {
-
-using Kind = Family::Kind;
 
 constexpr std::string_view kKeywords =
     " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t "
@@ -52,7 +52,7 @@ template <typename Items, typename Print>
 std::string braced(const Items& items, const Print& print, std::string_view separator = ", ") {
   std::vector<std::string> parts;
   for (const auto& item : items) parts.push_back(print(item));
-  return '{' + join(parts, separator) + '}';
+  return fmt::format("{{{}}}", fmt::join(parts, separator));
 }
 
 /// The core headers' code, moved into `name_space` so that tables of different versions can meet.
@@ -107,17 +107,21 @@ std::string config_code(const Table& table) {
       braced(table.configs, values, ",\n    "));
 }
 
+std::string formula_code(std::string_view name, std::span<const core::Instruction> steps) {
+  const auto instruction = [](const core::Instruction& step) {
+    return fmt::format("{{core::Opcode({}), {}}}", static_cast<int>(step.op),
+                       integer_literal(step.value));
+  };
+  return fmt::format("inline constexpr core::Instruction {}[] = {};\n", name,
+                     braced(steps, instruction));
+}
+
 std::string tile_code(const Table& table) {
   std::string formulas;
   std::size_t count = 0;
   const auto formula = [&](const core::Formula& steps) -> std::string {
     if (steps.count == 0) return "{}";
-    formulas +=
-        fmt::format("inline constexpr Instruction kFormula{}[] = {};\n", count,
-                    braced(std::span(steps.steps, steps.count), [](const core::Instruction& step) {
-                      return fmt::format("{{Opcode({}), {}}}", static_cast<int>(step.op),
-                                         integer_literal(step.value));
-                    }));
+    formulas += formula_code(fmt::format("kFormula{}", count), {steps.steps, steps.count});
     return fmt::format("{{kFormula{}, {}}}", count++, steps.count);
   };
   const std::string tiles = braced(
@@ -206,38 +210,57 @@ static inline Choice choose(const ShapeType& shape) {{
                      model.loop_anchors.size(), table.device.sms);
 }
 
+/// `select`, which takes the family's columns.
 std::string front_code(const Family& family) {
-  if (family.kind == Kind::gemm) {
-    return R"(static inline Pick select(std::int64_t m, std::int64_t n, std::int64_t k) {
-  return pick(core::Gemm{m, n, k});
-}
-)";
+  const FamilyDescriptor& descriptor = descriptor_of(family);
+  std::vector<std::string> parameters;
+  std::vector<std::string> values;
+  for (const ShapeColumn& column : columns_of(family)) {
+    if (column.is_list) continue;
+    values.push_back(column.name + "_value");
+    parameters.push_back(
+        fmt::format("{} {}{}", column.is_flag ? "bool" : "std::int64_t", values.back(),
+                    column.fallback ? fmt::format(" = {}", *column.fallback) : ""));
   }
-  if (family.kind == Kind::grouped_gemm) {
-    return R"(static inline Pick select(const std::int32_t* rows, std::size_t experts, std::int64_t n, std::int64_t k) {
-  return pick(core::Grouped::of_rows(rows, experts, n, k));
-}
+  std::string formulas;
+  std::vector<std::string> mapped;
+  for (const std::vector<core::Instruction>& steps : descriptor.mapped_formulas) {
+    const std::string name = fmt::format("kMapped{}", mapped.size());
+    formulas += formula_code(name, steps);
+    mapped.push_back(fmt::format("core::evaluate({}, {}, point)", name, steps.size()));
+  }
+  for (std::size_t i = 0; formulas.empty() && i < family.dimensions.size(); ++i) {
+    mapped.push_back(fmt::format("point[{}]", i));
+  }
+  if (descriptor.mapping == Mapping::grouped) {
+    return fmt::format(
+        R"({0}static inline Pick select(const std::int32_t* rows, std::size_t experts, {1}) {{
+  core::Grouped shape = core::Grouped::of_rows(rows, experts, 0, 0);
+  const std::int64_t point[] = {{shape.experts, shape.total, {2}}};
+  shape.n = {3};
+  shape.k = {4};
+  return pick(shape, point);
+}}
 
 /// For when the rows of each expert are known only on the GPU.
-static inline Pick select_total(std::int64_t rows, std::int64_t experts, std::int64_t n, std::int64_t k) {
+static inline Pick select_total(std::int64_t rows, std::int64_t experts, {1}) {{
+  const std::int64_t point[] = {{experts, rows, {2}}};
   std::int32_t stand_ins[core::Grouped::kStandIns];
-  return pick(core::Grouped::of_total(rows, experts, n, k, stand_ins));
-}
-)";
+  return pick(core::Grouped::of_total(rows, experts, {3}, {4}, stand_ins), point);
+}}
+)",
+        formulas, fmt::join(parameters, ", "), fmt::join(values, ", "), mapped[2], mapped[3]);
   }
-  if (family.kind == Kind::attention) {
-    return R"(static inline Pick select(std::int64_t batch, std::int64_t heads, std::int64_t kv_heads, std::int64_t q_len,
-                          std::int64_t kv_len, std::int64_t head_dim, bool causal) {
-  return pick(core::Attention{batch, heads, kv_heads, q_len, kv_len, head_dim, causal ? 1 : 0});
-}
-)";
-  }
-  std::vector<std::string> names;
-  for (const Dimension& dimension : family.dimensions) names.push_back(dimension.name + "_value");
-  return fmt::format(
-      "static inline Pick select(std::int64_t {}) {{\n  const std::int64_t values[] = {{{}}};\n"
-      "  return pick(core::Custom{{values, {}}});\n}}\n",
-      join(names, ", std::int64_t "), join(names, ", "), names.size());
+  if (descriptor.mapping == Mapping::formulas) mapped = {"point", std::to_string(values.size())};
+  constexpr std::array kCoreTypes{"Gemm", "Grouped", "Attention", "Custom"};
+  return fmt::format(R"({}static inline Pick select({}) {{
+  const std::int64_t point[] = {{{}}};
+  return pick(core::{}{{{}}}, point);
+}}
+)",
+                     formulas, fmt::join(parameters, ", "), fmt::join(values, ", "),
+                     kCoreTypes.at(static_cast<std::size_t>(descriptor.mapping)),
+                     fmt::join(mapped, ", "));
 }
 
 }  // namespace
@@ -297,11 +320,11 @@ struct Pick {{
   bool in_range;
 }};
 
-template <typename ShapeType>
-static inline Pick pick(const ShapeType& shape) {{
+template <typename ShapeType, std::size_t kDimensions>
+static inline Pick pick(const ShapeType& shape, const std::int64_t (&point)[kDimensions]) {{
   if (!shape.valid()) return {{-1, 0, false}};
   const core::Choice choice = core::choose(shape);
-  return {{choice.config, choice.predicted_us, shape.within(core::kRanges)}};
+  return {{choice.config, choice.predicted_us, core::within(core::kRanges, point, kDimensions)}};
 }}
 
 {front}
@@ -314,8 +337,8 @@ static inline Pick pick(const ShapeType& shape) {{
 #pragma GCC pop_options
 #endif
 )",
-      fmt::arg("includes", join(std::vector(includes.begin(), includes.end()), "\n")),
-      fmt::arg("core", core), fmt::arg("space", name_space), fmt::arg("tiles", tile_code(table)),
+      fmt::arg("includes", fmt::to_string(fmt::join(includes, "\n"))), fmt::arg("core", core),
+      fmt::arg("space", name_space), fmt::arg("tiles", tile_code(table)),
       fmt::arg("model", std::visit([&](const auto& model) { return model_code(model, table); },
                                    table.model)),
       fmt::arg("device", string_literal(table.device.name)),

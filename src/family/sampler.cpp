@@ -1,14 +1,11 @@
 #include "family/sampler.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "family/tiling.hpp"
+#include "family/core_shape.hpp"
 
 namespace wavetune::detail {
 namespace {
-
-using Kind = Family::Kind;
 
 /// The multiple that is nearest `value` within the range.
 std::int64_t snapped(double value, const Dimension& range) {
@@ -18,13 +15,6 @@ std::int64_t snapped(double value, const Dimension& range) {
   return std::clamp(static_cast<std::int64_t>(steps), least, std::max(least, most)) *
          range.multiple;
 }
-
-// Positions in an attention shape.
-constexpr std::size_t kHeads = 1;
-constexpr std::size_t kKvHeads = 2;
-constexpr std::size_t kQueries = 3;
-constexpr std::size_t kKeys = 4;
-constexpr std::size_t kCausal = 6;
 
 }  // namespace
 
@@ -40,51 +30,38 @@ Shape ShapeSampler::anywhere() {
     point.push_back(
         snapped(random_.log_uniform(low, static_cast<double>(range.max) + half_step), range));
   }
-  // Whole prompts, with as many queries as keys, are common, and independent draws never give one.
-  if (family_.kind == Kind::attention && random_.uniform() < 0.3) {
-    point[kQueries] = snapped(static_cast<double>(point[kKeys]), family_.dimensions[kQueries]);
+  if (const auto& pair = descriptor_of(family_).often_equal; pair && random_.uniform() < 0.3) {
+    point[pair->first] =
+        snapped(static_cast<double>(point[pair->second]), family_.dimensions[pair->first]);
   }
   return shape_at(std::move(point));
 }
 
 Shape ShapeSampler::near(ShapeView shape, Vary vary) {
-  const Shape centre = coordinates(family_, shape);
-  Shape point = centre;
+  const FamilyDescriptor& descriptor = descriptor_of(family_);
+  const Point centre = point_of(family_, shape);
+  Point point = centre;
   for (std::size_t i = 0; i < point.size(); ++i) {
+    if (vary == Vary::load && descriptor.rule(i).role != Role::load) continue;
     Dimension range = family_.dimensions[i];
-    if (vary == Vary::load && !is_load(range)) continue;
     range.min = std::min(range.min, centre[i]);
     range.max = std::max(range.max, centre[i]);
     point[i] = snapped(static_cast<double>(centre[i]) * std::exp(0.4 * random_.normal()), range);
   }
-  if (family_.kind == Kind::attention && centre[kQueries] == centre[kKeys]) {
-    point[kKeys] = std::max(point[kQueries], family_.dimensions[kKeys].min);
+  if (const auto& pair = descriptor.often_equal;
+      pair && centre[pair->first] == centre[pair->second]) {
+    point[pair->second] = std::max(point[pair->first], family_.dimensions[pair->second].min);
   }
   Shape varied = shape_at(std::move(point));
-  const bool valid =
-      with_core_shape(family_.kind, varied, [](const auto& plain) { return plain.valid(); });
-  return valid ? varied : Shape(shape.begin(), shape.end());
+  return CoreShape::of_shape(family_, varied).valid() ? varied : Shape(shape.begin(), shape.end());
 }
 
-bool ShapeSampler::is_load(const Dimension& dimension) const {
-  constexpr std::array<std::string_view, 5> kLoads{"m", "rows", "batch", "q_len", "kv_len"};
-  return family_.kind == Kind::custom || std::ranges::count(kLoads, dimension.name) > 0;
-}
-
-Shape ShapeSampler::shape_at(Shape point) {
-  if (family_.kind == Kind::grouped_gemm) {
-    Shape shape = route(std::clamp<std::int64_t>(point[0], 1, core::kMostExperts),
-                        std::min(point[1], core::kMostRows));
-    shape.insert(shape.end(), {point[2], point[3]});
-    return shape;
-  }
-  if (family_.kind == Kind::attention) {
-    point[kHeads] = std::max<std::int64_t>(point[kHeads], 1);
-    point[kKvHeads] = std::gcd(point[kHeads], point[kKvHeads]);
-    point[kCausal] = std::min<std::int64_t>(point[kCausal], 1);
-    if (point[kCausal] == 1) point[kKeys] = std::max(point[kKeys], point[kQueries]);
-  }
-  return point;
+Shape ShapeSampler::shape_at(Point point) {
+  descriptor_of(family_).mend(point);
+  if (descriptor_of(family_).list_column.empty()) return point;
+  Shape shape = route(point[0], point[1]);
+  shape.insert(shape.end(), point.begin() + 2, point.end());
+  return shape;
 }
 
 Shape ShapeSampler::route(std::int64_t experts, std::int64_t rows) {

@@ -17,12 +17,8 @@ class ShapeSampler {
   /// Log-uniform in each of the family's ranges.
   Shape anywhere();
 
-  /// What may differ from the shape that a draw is near.
-  enum class Vary {
-    /// What changes from call to call in a served model: tokens, lengths and the batch.
-    load,
-    everything,
-  };
+  /// The dimensions that may differ from those of the shape that a draw is near.
+  enum class Vary { load, everything };
 
   /// Within a factor of about two of `shape`, and inside the ranges or as far outside as it is.
   Shape near(ShapeView shape, Vary vary);
@@ -30,9 +26,8 @@ class ShapeSampler {
   Random& random() { return random_; }
 
  private:
-  [[nodiscard]] bool is_load(const Dimension& dimension) const;
-  /// The shape at these coordinates, mended where they do not go together.
-  Shape shape_at(Shape coordinates);
+  /// Mends the point where its dimensions do not go together.
+  Shape shape_at(Point point);
   Shape route(std::int64_t experts, std::int64_t rows);
 
   Family family_;

@@ -1,49 +1,30 @@
 #include "family/shapes.hpp"
 
+#include <fmt/ranges.h>
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "family/core_shape.hpp"
 #include "family/expression.hpp"
-#include "family/tiling.hpp"
 
 namespace wavetune::detail {
 namespace {
-
-using Kind = Family::Kind;
-
-constexpr std::array<std::string_view, 4> kNames{"gemm", "grouped_gemm", "attention", "custom"};
 
 void require_at_least(std::string_view name, std::int64_t value, std::int64_t least) {
   if (value < least) reject("{} must be at least {}, not {}", name, least, value);
 }
 
-void validate_grouped(ShapeView shape) {
-  validate_expert_count(std::max<std::int64_t>(std::ssize(shape) - 2, 0));
-  std::int64_t total = 0;
-  for (const std::int64_t rows : shape.first(shape.size() - 2)) {
-    require_at_least("rows", rows, 0);
-    if (rows > core::kMostRows - total) reject("the experts' rows add up to more than 2^30");
-    total += rows;
+void validate_list_length(const Family& family, std::int64_t length) {
+  if (length < 1 || length > static_cast<std::int64_t>(core::kMostExperts)) {
+    reject("a {} shape needs 1 to {} {}, not {}", family_name(family.kind), core::kMostExperts,
+           family.dimensions[0].name, length);
   }
-  require_at_least("n", shape[shape.size() - 2], 1);
-  require_at_least("k", shape.back(), 1);
 }
 
-void validate_attention(const Family& family, ShapeView shape) {
-  constexpr std::array<std::int64_t, 7> kLeast{0, 1, 1, 0, 0, 1, 0};
-  for (std::size_t i = 0; i < kLeast.size(); ++i) {
-    require_at_least(family.dimensions[i].name, shape[i], kLeast[i]);
-  }
-  if (shape[1] % shape[2] != 0) {
-    reject("heads ({}) must be a multiple of kv_heads ({})", shape[1], shape[2]);
-  }
-  if (shape[6] > 1) reject("causal must be 0 or 1, not {}", shape[6]);
-  if (shape[6] == 1 && shape[3] > shape[4]) {
-    reject("under a causal mask q_len ({}) cannot exceed kv_len ({})", shape[3], shape[4]);
-  }
+void validate_list_total(const Family& family, std::int64_t total) {
+  if (total > core::kMostRows) reject("the {} add up to more than 2^30", family.dimensions[1].name);
 }
 
 void validate_custom(const Family& family) {
@@ -69,23 +50,8 @@ void validate_custom(const Family& family) {
 
 }  // namespace
 
-std::string_view family_name(Kind kind) { return kNames.at(static_cast<std::size_t>(kind)); }
-
-Kind family_kind(std::string_view name) {
-  const auto* found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) {
-    reject("unknown family {}; choose from gemm, grouped_gemm, attention, custom", quote(name));
-  }
-  return static_cast<Kind>(found - kNames.begin());
-}
-
-Family built_in_family(Kind kind) {
-  if (kind == Kind::gemm) return Family::gemm();
-  return kind == Kind::grouped_gemm ? Family::grouped_gemm() : Family::attention();
-}
-
 void validate_family(const Family& family) {
-  if (family.kind == Kind::custom) {
+  if (descriptor_of(family).dimensions.empty()) {
     validate_custom(family);
   } else if (!std::ranges::equal(family.dimensions, built_in_family(family.kind).dimensions, {},
                                  &Dimension::name, &Dimension::name)) {
@@ -101,67 +67,101 @@ void validate_family(const Family& family) {
   }
 }
 
-void validate_expert_count(std::int64_t experts) {
-  if (experts < 1 || experts > static_cast<std::int64_t>(core::kMostExperts)) {
-    reject("a grouped_gemm shape needs 1 to {} experts, not {}", core::kMostExperts, experts);
+void validate_shape(const Family& family, ShapeView shape) {
+  if (descriptor_of(family).list_column.empty()) return validate_point(family, shape);
+  const ShapeView list = list_of(family, shape);
+  validate_list_length(family, std::ssize(list));
+  for (const std::int64_t value : list) {
+    require_at_least(family.dimensions[1].name, value, 0);
+    validate_list_total(family, value);
   }
+  validate_point(family, CoreShape::of_shape(family, shape).point());
 }
 
-void validate_shape(const Family& family, ShapeView shape) {
-  if (family.kind == Kind::grouped_gemm) {
-    validate_grouped(shape);
-  } else if (shape.size() != family.dimensions.size()) {
-    reject("a {} shape has {} numbers ({}), not {}", family_name(family.kind),
-           family.dimensions.size(), join(shape_columns(family), ", "), shape.size());
-  } else if (family.kind == Kind::attention) {
-    validate_attention(family, shape);
-  } else {
-    for (std::size_t i = 0; i < shape.size(); ++i) {
-      require_at_least(family.dimensions[i].name, shape[i],
-                       family.kind == Kind::gemm && i > 0 ? 1 : 0);
-    }
+void validate_point(const Family& family, PointView point) {
+  const FamilyDescriptor& descriptor = descriptor_of(family);
+  if (point.size() != family.dimensions.size()) {
+    reject("a {} shape has {} numbers ({}), not {}", descriptor.name, family.dimensions.size(),
+           fmt::join(shape_columns(family), ", "), point.size());
   }
-  if (!with_core_shape(family.kind, shape, [](const auto& plain) { return plain.valid(); })) {
-    reject("{} is too large: it has more than {:g} multiply-adds", describe_shape(family, shape),
+  if (!descriptor.list_column.empty()) {
+    validate_list_length(family, point[0]);
+    validate_list_total(family, point[1]);
+  }
+  for (std::size_t i = 0; i < point.size(); ++i) {
+    const DimensionRule& rule = descriptor.rule(i);
+    const std::string& name = family.dimensions[i].name;
+    require_at_least(name, point[i], rule.least);
+    if (rule.role == Role::flag && point[i] > 1)
+      reject("{} must be 0 or 1, not {}", name, point[i]);
+  }
+  descriptor.check(point);
+  if (!CoreShape::of_point(family, point).valid()) {
+    reject("{} is too large: it has more than {:g} multiply-adds", describe_point(family, point),
            core::kLargestSize);
   }
 }
 
+std::vector<ShapeColumn> columns_of(const Family& family) {
+  const FamilyDescriptor& descriptor = descriptor_of(family);
+  std::vector<ShapeColumn> columns;
+  if (!descriptor.list_column.empty()) columns.push_back({descriptor.list_column, true});
+  for (std::size_t i = 2 * columns.size(); i < family.dimensions.size(); ++i) {
+    const DimensionRule& rule = descriptor.rule(i);
+    columns.push_back({family.dimensions[i].name, false, rule.role == Role::flag, rule.fallback});
+  }
+  return columns;
+}
+
 std::vector<std::string> shape_columns(const Family& family) {
-  if (family.kind == Kind::grouped_gemm) return {std::string(kGroupRows), "n", "k"};
   std::vector<std::string> names;
-  names.reserve(family.dimensions.size());
-  for (const Dimension& dimension : family.dimensions) names.push_back(dimension.name);
+  for (const ShapeColumn& column : columns_of(family)) names.push_back(column.name);
   return names;
 }
 
 std::vector<std::string> shape_cells(const Family& family, ShapeView shape) {
+  const ShapeView list = list_of(family, shape);
   std::vector<std::string> cells;
-  for (const std::int64_t value : shape) cells.push_back(std::to_string(value));
-  if (family.kind != Kind::grouped_gemm) return cells;
-  const std::size_t experts = cells.size() - 2;
-  return {join(std::span(cells).first(experts), " "), cells[experts], cells[experts + 1]};
+  if (!list.empty()) cells.push_back(fmt::format("{}", fmt::join(list, " ")));
+  for (const std::int64_t value : shape.subspan(list.size()))
+    cells.push_back(std::to_string(value));
+  return cells;
+}
+
+std::string describe_point(const Family& family, PointView point) {
+  Config named;
+  for (std::size_t i = 0; i < point.size(); ++i) named.set(family.dimensions[i].name, point[i]);
+  return to_string(named);
 }
 
 std::string describe_shape(const Family& family, ShapeView shape) {
-  const Shape values = coordinates(family, shape);
-  std::vector<std::string> parts;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    parts.push_back(fmt::format("{}={}", family.dimensions[i].name, values[i]));
-  }
-  return join(parts, " ");
+  return describe_point(family, point_of(family, shape));
 }
 
-Shape coordinates(const Family& family, ShapeView shape) {
-  if (family.kind != Kind::grouped_gemm) return {shape.begin(), shape.end()};
-  const ShapeView rows = shape.first(shape.size() - 2);
-  return {std::ssize(rows), std::reduce(rows.begin(), rows.end()), shape[rows.size()],
-          shape.back()};
+ShapeView list_of(const Family& family, ShapeView shape) {
+  if (descriptor_of(family).list_column.empty()) return {};
+  return shape.first(shape.size() - std::min(shape.size(), family.dimensions.size() - 2));
+}
+
+Point point_of(const Family& family, ShapeView shape) {
+  const ShapeView list = list_of(family, shape);
+  Point point;
+  if (!list.empty()) point = {std::ssize(list), std::reduce(list.begin(), list.end())};
+  point.insert(point.end(), shape.begin() + std::ssize(list), shape.end());
+  return point;
+}
+
+Shape even_shape(const Family& family, PointView point) {
+  if (descriptor_of(family).list_column.empty()) return {point.begin(), point.end()};
+  Shape shape;
+  for (std::int64_t i = 0; i < point[0]; ++i) shape.push_back((point[1] + i) / point[0]);
+  shape.insert(shape.end(), point.begin() + 2, point.end());
+  return shape;
 }
 
 Family spanning(Family family, std::span<const Shape> shapes) {
   for (std::size_t s = 0; s < shapes.size(); ++s) {
-    const Shape values = coordinates(family, shapes[s]);
+    const Shape values = point_of(family, shapes[s]);
     for (std::size_t i = 0; i < values.size(); ++i) {
       Dimension& dimension = family.dimensions[i];
       dimension.min = s == 0 ? values[i] : std::min(dimension.min, values[i]);

@@ -25,7 +25,8 @@ std::int64_t tile_parameter(const Config& config, std::string_view name, bool re
 Tiling::Tiling(const Family& family, const Config& config) {
   auto data = std::make_shared<Data>();
   core::Tile& tile = data->tile;
-  if (family.kind == Family::Kind::custom) {
+  const FamilyDescriptor& descriptor = descriptor_of(family);
+  if (descriptor.mapping == Mapping::formulas) {
     const auto formula = [&](std::size_t i, const std::string& text) {
       data->formulas.at(i) = Expression(text).bind(family.dimensions, config);
       return core::Formula{data->formulas.at(i).data(), data->formulas.at(i).size()};
@@ -33,18 +34,11 @@ Tiling::Tiling(const Family& family, const Config& config) {
     tile.blocks = formula(0, family.blocks);
     tile.loops = formula(1, family.loops);
     tile.bytes = formula(2, family.bytes);
-  } else {
-    tile.m = tile_parameter(config, "block_m", true);
-    tile.n = tile_parameter(config, "block_n", true);
-    tile.split_k = tile_parameter(config, "split_k", false);
-    if (family.kind == Family::Kind::attention) {
-      tile.pack_heads = std::min(tile_parameter(config, "pack_heads", false), tile.m);
-    } else {
-      tile.k = tile_parameter(config, "block_k", true);
-      tile.cluster_m = tile_parameter(config, "cluster_m", false);
-      tile.cluster_n = tile_parameter(config, "cluster_n", false);
-    }
   }
+  for (const TileParameter& parameter : descriptor.tile) {
+    tile.*parameter.member = tile_parameter(config, parameter.name, parameter.required);
+  }
+  tile.pack_heads = std::min(tile.pack_heads, tile.m);
   data_ = std::move(data);
 }
 
@@ -56,16 +50,15 @@ std::vector<Tiling> tilings(const Family& family, std::span<const Config> config
 }
 
 Config macro_of(const Family& family, const Config& config) {
-  std::vector<std::string> names{"block_m", "block_n", "block_k", "split_k"};
-  if (family.kind == Family::Kind::attention) names[2] = "pack_heads";
-  if (family.kind == Family::Kind::custom) {
-    names = Expression(family.blocks).names();
-    const Expression loops(family.loops);
-    names.insert(names.end(), loops.names().begin(), loops.names().end());
-  }
   Config macro;
-  for (const std::string& name : names) {
+  const auto take = [&](std::string_view name) {
     if (const Config::Value* value = config.find(name)) macro.set(name, *value);
+  };
+  for (const TileParameter& parameter : descriptor_of(family).tile) {
+    if (parameter.macro) take(parameter.name);
+  }
+  for (const Expression& formula : {Expression(family.blocks), Expression(family.loops)}) {
+    std::ranges::for_each(formula.names(), take);
   }
   return macro;
 }
@@ -84,19 +77,16 @@ std::vector<std::vector<std::size_t>> group_by_macro(const Family& family,
 }
 
 core::Extent extent_of(const Family& family, const Tiling& tiling, ShapeView shape) {
-  const core::Extent extent = with_core_shape(
-      family.kind, shape, [&](const auto& plain) { return core::extent(tiling.tile(), plain); });
-  if (extent.blocks < 0 || extent.loops < 0) reject_undefined(family, shape);
+  const auto core_shape = CoreShape::of_shape(family, shape);
+  const core::Extent extent =
+      core_shape.visit([&](const auto& plain) { return core::extent(tiling.tile(), plain); });
+  if (extent.blocks < 0 || extent.loops < 0) reject_undefined(family, core_shape.point());
   return extent;
 }
 
-std::int64_t key_of(const Family& family, ShapeView shape) {
-  return with_core_shape(family.kind, shape, [](const auto& plain) { return plain.key(); });
-}
-
-void reject_undefined(const Family& family, ShapeView shape) {
+void reject_undefined(const Family& family, PointView point) {
   reject("for {}, an expression of the family is negative, overflows or divides by zero",
-         describe_shape(family, shape));
+         describe_point(family, point));
 }
 
 }  // namespace wavetune::detail

@@ -26,7 +26,7 @@ Picker fixed_config(const Recording& train, const Recording& scored) {
 
 std::vector<double> log_coordinates(const Family& family, const Shape& shape) {
   std::vector<double> logs;
-  for (const std::int64_t value : coordinates(family, shape))
+  for (const std::int64_t value : point_of(family, shape))
     logs.push_back(std::log1p(static_cast<double>(value)));
   return logs;
 }
@@ -55,7 +55,7 @@ Picker nearest_shape(const Recording& train, const Recording& scored) {
 
 }  // namespace
 
-std::vector<Baseline> judge_baselines(const Recording& scored, const Device& device,
+std::vector<Baseline> score_baselines(const Recording& scored, const Device& device,
                                       const Recording* train, const Recording* anchors) {
   std::vector<Baseline> baselines;
   const auto add = [&](const char* name, const Recording* source, const auto& learn) {
@@ -63,7 +63,7 @@ std::vector<Baseline> judge_baselines(const Recording& scored, const Device& dev
       baselines.push_back({name, "cross-validation", cross_validate(scored, learn)});
     } else {
       baselines.push_back(
-          {name, source == train ? "train" : "anchors", judge(learn(*source), scored)});
+          {name, source == train ? "train" : "anchors", score_picks(learn(*source), scored)});
     }
   };
   add("fixed", train, [&](const Recording& part) { return fixed_config(part, scored); });

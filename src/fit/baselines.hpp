@@ -19,7 +19,7 @@ struct Baseline {
 /// Judges each baseline on `scored`. One fixed config and the nearest profiled shape learn from
 /// `train`; the paper's method and its ablations from `anchors`, else from `train`. Without one,
 /// they are cross-validated on `scored`, so none is ever scored on a shape that it learnt from.
-std::vector<Baseline> judge_baselines(const Recording& scored, const Device& device,
+std::vector<Baseline> score_baselines(const Recording& scored, const Device& device,
                                       const Recording* train, const Recording* anchors);
 
 }  // namespace wavetune::detail

@@ -176,11 +176,6 @@ class MacroFit {
 
 }  // namespace
 
-std::vector<double> usual_loop_anchors(Family::Kind family) {
-  if (family == Family::Kind::attention) return {2, 8, 32, 96};
-  return {8, 32, 64, 128};
-}
-
 BilinearModel fit_bilinear(const Recording& recording, int sms, int waves,
                            const std::vector<double>& loop_anchors, BilinearForm form) {
   const auto groups = group_by_macro(recording.family, recording.configs);

@@ -17,8 +17,6 @@ enum class BilinearForm {
   linear_only,
 };
 
-std::vector<double> usual_loop_anchors(Family::Kind family);
-
 /// The model's micro configs index the recording's configs. Samples past wave `waves` are not used,
 /// unless a macro config has no others.
 BilinearModel fit_bilinear(const Recording& recording, int sms, int waves,

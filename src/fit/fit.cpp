@@ -1,5 +1,7 @@
 #include "fit/fit.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
@@ -46,11 +48,8 @@ void fit_wave(Table& table, const Recording& all, const FitOptions& options) {
 
 void fit_paper(Table& table, const Recording& recording, const FitOptions& options,
                BilinearForm form) {
-  BilinearModel model =
-      fit_bilinear(recording, table.device.sms, options.waves,
-                   options.loop_anchors.empty() ? usual_loop_anchors(recording.family.kind)
-                                                : options.loop_anchors,
-                   form);
+  BilinearModel model = fit_bilinear(recording, table.device.sms, options.waves,
+                                     loop_anchors(options, recording.family), form);
   std::map<int, int> kept_as;
   for (BilinearModel::Macro& macro : model.macros) {
     for (int& config : macro.micro) {
@@ -86,6 +85,10 @@ void validate_options(const FitOptions& options, const Family& family) {
   }
 }
 
+const std::vector<double>& loop_anchors(const FitOptions& options, const Family& family) {
+  return options.loop_anchors.empty() ? descriptor_of(family).loop_anchors : options.loop_anchors;
+}
+
 std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const Config& pins) {
   std::vector<std::size_t> left = indices(configs.size());
   for (const auto& pin : pins.entries()) {
@@ -96,12 +99,12 @@ std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const C
     std::vector<std::string> choices;
     if (offered.empty()) {
       for (const auto& entry : configs.front().entries()) choices.push_back(entry.first);
-      reject("cannot pin {}: the parameters are {}", quote(pin.first), join(choices, ", "));
+      reject("cannot pin {}: the parameters are {}", quote(pin.first), fmt::join(choices, ", "));
     }
     if (!offered.contains(pin.second)) {
       for (const Config::Value& value : offered) choices.push_back(to_string(value));
       reject("no config{} has {}={}; choose from {}", left.size() < configs.size() ? " left" : "",
-             pin.first, to_string(pin.second), join(choices, ", "));
+             pin.first, to_string(pin.second), fmt::join(choices, ", "));
     }
     std::erase_if(left, [&](std::size_t c) { return *configs[c].find(pin.first) != pin.second; });
   }

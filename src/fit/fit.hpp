@@ -14,6 +14,9 @@ namespace wavetune::detail {
 /// Throws InputError, naming the option.
 void validate_options(const FitOptions& options, const Family& family);
 
+/// Those of the options, else the family's.
+const std::vector<double>& loop_anchors(const FitOptions& options, const Family& family);
+
 /// The indices of the configs that have the pinned values. Throws InputError if there are none.
 std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const Config& pins);
 

@@ -39,7 +39,8 @@ Eligibility eligibility(const Recording& recording, std::size_t bands) {
   std::vector<std::vector<int>> ran(bands, std::vector<int>(configs));
   auto failed = ran;
   for (const Trial& trial : recording.trials) {
-    const std::size_t band = core::band_of(key_of(recording.family, trial.shape), bands);
+    const std::size_t band =
+        core::band_of(CoreShape::of_shape(recording.family, trial.shape).key(), bands);
     for (const Timing& timing : trial.timings)
       ++(timing.failed() ? failed : ran)[band][timing.config];
   }
@@ -82,7 +83,8 @@ Losses tabulate(const Recording& recording, std::span<const core::Curve> curves,
   const Predictor predictor(recording.family, tilings(recording.family, recording.configs), curves);
   Losses losses{std::vector<std::vector<float>>(curves.size()), {}, {}};
   const auto add = [&](const Shape& shape, const std::vector<float>& times_us, double weight) {
-    const std::size_t band = core::band_of(key_of(recording.family, shape), eligible.size());
+    const std::size_t band =
+        core::band_of(CoreShape::of_shape(recording.family, shape).key(), eligible.size());
     float best_us = std::numeric_limits<float>::max();
     for (std::size_t c = 0; c < curves.size(); ++c) {
       if (eligible[band][c]) best_us = std::min(best_us, times_us[c]);
@@ -187,7 +189,9 @@ Portfolio choose_portfolio(const Recording& recording, std::span<const core::Cur
                            std::span<const double> trial_weights, std::size_t most_configs) {
   std::size_t bands = 1;
   for (const Trial& trial : recording.trials) {
-    bands = std::max(bands, core::band_of(key_of(recording.family, trial.shape), kMostBands) + 1);
+    bands = std::max(
+        bands,
+        core::band_of(CoreShape::of_shape(recording.family, trial.shape).key(), kMostBands) + 1);
   }
   const Eligibility eligible = eligibility(recording, bands);
   const Losses losses = tabulate(recording, curves, trial_weights, eligible);

@@ -11,7 +11,7 @@
 namespace wavetune::detail {
 namespace {
 
-std::optional<Outcome> judge_trial(const Picker& picker, const Recording& scored, std::size_t t) {
+std::optional<Outcome> score_trial(const Picker& picker, const Recording& scored, std::size_t t) {
   const Trial& trial = scored.trials[t];
   const auto best = trial.best();
   if (!best) return std::nullopt;
@@ -56,10 +56,10 @@ Picker table_picker(Table table, const Recording& scored) {
   return selector_picker(make_selector(std::move(table)), scored);
 }
 
-std::vector<Outcome> judge(const Picker& picker, const Recording& scored) {
+std::vector<Outcome> score_picks(const Picker& picker, const Recording& scored) {
   std::vector<Outcome> outcomes;
   for (std::size_t t = 0; t < scored.trials.size(); ++t) {
-    if (const auto outcome = judge_trial(picker, scored, t)) outcomes.push_back(*outcome);
+    if (const auto outcome = score_trial(picker, scored, t)) outcomes.push_back(*outcome);
   }
   return outcomes;
 }
@@ -96,7 +96,7 @@ std::vector<Outcome> cross_validate(const Recording& recording,
     const Picker picker =
         learn(recording.with_trials([&](std::size_t t) { return fold_of[t] != fold; }));
     for (std::size_t i = fold; i < usable.size(); i += kFolds) {
-      outcomes.push_back(judge_trial(picker, recording, usable[i]).value());
+      outcomes.push_back(score_trial(picker, recording, usable[i]).value());
     }
   }
   return outcomes;
@@ -117,7 +117,7 @@ double decision_ns(const Selector& selector, std::span<const Shape> shapes) {
       return AttentionShape{s[0], s[1], s[2], s[3], s[4], s[5], s[6] != 0};
     });
   }
-  if (kind == Family::Kind::custom) return timed([](const Shape& s) { return ShapeView(s); });
+  if (kind != Family::Kind::grouped_gemm) return timed([](const Shape& s) { return ShapeView(s); });
   std::vector<std::vector<std::int32_t>> histograms;
   return timed([&](const Shape& s) {
     return GroupedGemmShape{histograms.emplace_back(s.begin(), s.end() - 2), s[s.size() - 2],

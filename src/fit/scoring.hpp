@@ -31,13 +31,13 @@ struct Outcome {
 };
 
 /// One for each trial on which some config ran.
-std::vector<Outcome> judge(const Picker& picker, const Recording& scored);
+std::vector<Outcome> score_picks(const Picker& picker, const Recording& scored);
 
 Score summarise(std::span<const Outcome> outcomes);
 
 constexpr std::size_t kFolds = 5;
 
-/// Judges each fifth of the shapes by the picker that `learn` makes from the rest. Empty if there
+/// Scores each fifth of the shapes by the picker that `learn` makes from the rest. Empty if there
 /// are fewer than ten shapes.
 std::vector<Outcome> cross_validate(const Recording& recording,
                                     const std::function<Picker(const Recording&)>& learn);

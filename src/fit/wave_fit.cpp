@@ -58,7 +58,7 @@ std::vector<double> least_steps_us(const std::vector<std::vector<Observation>>& 
     best_rate = std::min(best_rate, step_us / volumes.back());
     steps_us.push_back(step_us / 100);
   }
-  if (family.kind == Family::Kind::custom) return steps_us;
+  if (descriptor_of(family).tile.empty()) return steps_us;
   for (std::size_t c = 0; c < steps_us.size(); ++c) steps_us[c] = best_rate * volumes[c] / 2;
   return steps_us;
 }

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "base/numbers.hpp"
-#include "family/core/shapes.hpp"
+#include "family/shapes.hpp"
 #include "hf_config/model_shapes.hpp"
 
 namespace wavetune::detail {
@@ -23,10 +23,7 @@ std::vector<Shape> shapes_of(const Operation& call, std::int64_t tokens) {
   if (call.family == Kind::grouped_gemm) {
     if (call.experts > static_cast<std::int64_t>(core::kMostExperts)) return {};
     const std::int64_t rows = ceil_div(tokens * call.top_k * call.experts, call.all_experts);
-    Shape shape;
-    for (std::int64_t e = 0; e < call.experts; ++e) shape.push_back((rows + e) / call.experts);
-    shape.insert(shape.end(), {call.n, call.k});
-    return {shape};
+    return {even_shape(Family::grouped_gemm(), Point{call.experts, rows, call.n, call.k})};
   }
   const auto attention = [&](std::int64_t batch, std::int64_t queries, std::int64_t keys) {
     if (call.window > 0) keys = std::max(std::min(keys, call.window), queries);

@@ -1,15 +1,8 @@
 #include "ops/operands.hpp"
 
 #include "base/fail.hpp"
-#include "cuda/memory.hpp"
 
 namespace wavetune::detail {
-
-void validate_element(std::string_view op, DataType type) {
-  if (type != DataType::bf16 && type != DataType::fp16) {
-    reject("{} takes bf16 or fp16, not {}", op, type_name(type));
-  }
-}
 
 void validate_count(std::string_view name, std::int64_t value, std::int64_t least,
                     std::int64_t most) {

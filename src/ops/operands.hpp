@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <string_view>
 
-#include "wavetune/program.hpp"
-
 namespace wavetune::detail {
 
 /// TMA's coordinates are 32-bit, and a tile may start a little past the edge.
@@ -20,7 +18,6 @@ inline std::int64_t stride_or(std::int64_t stride, std::int64_t packed) {
   return stride == 0 ? packed : stride;
 }
 
-void validate_element(std::string_view op, DataType type);
 void validate_count(std::string_view name, std::int64_t value, std::int64_t least,
                     std::int64_t most = kLongestSide);
 /// For the length of a matrix's rows.

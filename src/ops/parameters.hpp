@@ -5,47 +5,57 @@
 #include <span>
 #include <string>
 
-#include "base/device.hpp"
-#include "base/fail.hpp"
-#include "cuda/memory.hpp"
-#include "wavetune/program.hpp"
+#include "ops/op.hpp"
 
 namespace wavetune::detail {
 
-template <typename Variant>
+template <typename Own>
 struct Parameter {
   const char* name;
-  int Variant::* member;
+  int Own::* member;
   int least;
   int most;
   int multiple;
 };
 
-/// Throws InputError unless the config has exactly these parameters, each within its range.
-template <typename Variant>
-Variant read_parameters(std::span<const Parameter<Variant>> parameters, const Config& config,
-                        Variant variant) {
-  for (const Parameter<Variant>& parameter : parameters) {
-    const std::int64_t value = config.at(parameter.name);
+/// A parameter that the config lacks keeps its value, so that a table outlives the coming of a new
+/// one. Throws InputError for a value out of range, for a parameter that is not known, and if the
+/// tile or the stages are missing.
+template <typename Own>
+Own read_parameters(std::span<const Parameter<Own>> parameters, const Config& config, Own variant) {
+  std::size_t known = 0;
+  for (const Parameter<Own>& parameter : parameters) {
+    const std::string_view name = parameter.name;
+    if (config.find(name) == nullptr && !name.starts_with("block_") && name != "num_stages")
+      continue;
+    const std::int64_t value = config.at(name);
+    ++known;
     if (value < parameter.least || value > parameter.most || value % parameter.multiple != 0) {
-      reject("{} takes {} from {} to {} in steps of {}, not {}", Variant::kTitle, parameter.name,
+      reject("{} takes {} from {} to {} in steps of {}, not {}", Own::kTitle, parameter.name,
              parameter.least, parameter.most, parameter.multiple, value);
     }
     variant.*parameter.member = static_cast<int>(value);
   }
-  if (config.entries().size() != parameters.size()) {
-    reject("the config [{}] has parameters that {} does not", to_string(config), Variant::kTitle);
+  if (config.entries().size() != known) {
+    reject("the config [{}] has parameters that {} does not", to_string(config), Own::kTitle);
   }
   return variant;
 }
 
-template <typename Variant>
-Config write_parameters(std::span<const Parameter<Variant>> parameters, const Variant& variant) {
+template <typename Own>
+Config write_parameters(std::span<const Parameter<Own>> parameters, const Own& variant) {
   Config config;
-  for (const Parameter<Variant>& parameter : parameters) {
+  for (const Parameter<Own>& parameter : parameters) {
     config.set(parameter.name, variant.*parameter.member);
   }
   return config;
+}
+
+template <typename Variants>
+std::vector<Config> configs_of(const Variants& variants) {
+  std::vector<Config> configs;
+  for (const auto& variant : variants) configs.push_back(variant.config());
+  return configs;
 }
 
 /// Whether `resident` blocks of this size can share an SM.
@@ -63,9 +73,8 @@ inline std::string shared_memory_obstacle(const Device& device, int shared_bytes
 
 /// The variant with the most stages from `fewest` to `most` that let `resident` blocks share an SM;
 /// nothing if there is none, or if it cannot be built.
-template <typename Variant>
-std::optional<Variant> deepest(Variant variant, const Device& device, int resident, int fewest,
-                               int most) {
+template <typename Own>
+std::optional<Own> deepest(Own variant, const Device& device, int resident, int fewest, int most) {
   for (variant.num_stages = most; variant.num_stages >= fewest; --variant.num_stages) {
     if (shares_an_sm(device, variant.layout(device).shared_bytes(), resident)) {
       return variant.obstacle(device).empty() ? std::optional(variant) : std::nullopt;
@@ -76,11 +85,11 @@ std::optional<Variant> deepest(Variant variant, const Device& device, int reside
 
 /// `program` with the variant's parameters, type and block size. Throws InputError if the variant
 /// cannot be built for the device.
-template <typename Variant>
-Program configured(Program program, const Variant& variant, const Device& device, DataType type) {
+template <typename Own>
+Program configured(Program program, const Own& variant, const Device& device, DataType type) {
   const Config config = variant.config();
   if (const std::string reason = variant.obstacle(device); !reason.empty()) {
-    reject("{} cannot run [{}]: {}", Variant::kTitle, to_string(config), reason);
+    reject("{} cannot run [{}]: {}", Own::kTitle, to_string(config), reason);
   }
   program.defines = defines_for(config);
   program.defines["ELEMENT"] = type_name(type);

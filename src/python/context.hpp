@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/driver.hpp"
+#include "wavetune/program.hpp"
 
 namespace wavetune::python {
 

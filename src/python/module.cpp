@@ -52,7 +52,24 @@ void bind_families(nb::module_& module) {
     return shapes;
   });
   module.def("footprint_bytes", [](const std::string& kind, const Shape& shape) {
-    return detail::SimulatedGpu::footprint_bytes(detail::family_kind(kind), shape);
+    return detail::SimulatedGpu::footprint_bytes(detail::built_in_family(detail::family_kind(kind)),
+                                                 shape);
+  });
+  module.def("mend", [](const std::string& kind, detail::Point point) {
+    detail::descriptor_of(detail::family_kind(kind)).mend(point);
+    return point;
+  });
+  module.def("family_descriptor", [](const std::string& kind) {
+    constexpr std::array kRoles{"load", "count", "width", "compiled", "flag"};
+    const detail::FamilyDescriptor& descriptor = detail::descriptor_of(detail::family_kind(kind));
+    nb::dict roles, fallbacks, tile;
+    for (const auto& [range, role, least, fallback] : descriptor.dimensions) {
+      roles[range.name.c_str()] = kRoles.at(static_cast<std::size_t>(role));
+      if (fallback) fallbacks[range.name.c_str()] = *fallback;
+    }
+    for (const auto& parameter : descriptor.tile)
+      tile[std::string(parameter.name).c_str()] = parameter.required;
+    return nb::make_tuple(descriptor.list_column, roles, fallbacks, tile);
   });
 }
 

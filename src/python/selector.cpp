@@ -1,7 +1,8 @@
+#include <fmt/ranges.h>
+
 #include <array>
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "fit/scoring.hpp"
 #include "python/convert.hpp"
 #include "select/prepared_table.hpp"
@@ -30,60 +31,76 @@ class BoundSelector {
   [[nodiscard]] const nb::tuple& configs() const { return configs_; }
 
   [[nodiscard]] Pick pick(const nb::tuple& values, const nb::dict& named) const {
-    return named.empty() ? pick(values) : pick(in_order(values, named));
+    return named.empty() ? pick(values) : pick(whole(values, named));
   }
 
   [[nodiscard]] Pick pick(const nb::tuple& values) const {
-    if (has_group_rows(values)) return selector_.select(flattened(values));
+    if (starts_with_list(values)) return selector_.select(flattened(whole(values, nb::dict())));
     const std::vector<Dimension>& dimensions = table().family.dimensions;
-    if (values.size() != dimensions.size()) refuse(fmt::format("not {} values", values.size()));
-    std::array<std::int64_t, detail::kMostDimensions> shape{};
+    if (values.size() != dimensions.size()) return pick(whole(values, nb::dict()));
+    std::array<std::int64_t, detail::kMostDimensions> point{};
     for (std::size_t i = 0; i < dimensions.size(); ++i) {
-      shape[i] = integer_from(values[i], dimensions[i].name);
+      point[i] = integer_from(values[i], dimensions[i].name);
     }
-    if (grouped())
-      return selector_.select(GroupedGemmTotal{shape[1], shape[0], shape[2], shape[3]});
-    return selector_.select(std::span(shape.data(), dimensions.size()));
+    return PreparedTable::of(selector_).pick_point({point.data(), dimensions.size()});
   }
 
  private:
-  [[nodiscard]] bool grouped() const { return table().family.kind == Family::Kind::grouped_gemm; }
-
-  [[nodiscard]] bool has_group_rows(const nb::tuple& values) const {
-    return grouped() && values.size() == 3 && PySequence_Check(values[0].ptr()) != 0;
+  [[nodiscard]] const detail::FamilyDescriptor& descriptor() const {
+    return detail::descriptor_of(table().family);
   }
 
-  static Shape flattened(const nb::tuple& values) {
+  [[nodiscard]] bool starts_with_list(const nb::tuple& values) const {
+    return values.size() > 0 && PySequence_Check(values[0].ptr()) != 0 &&
+           !descriptor().list_column.empty();
+  }
+
+  [[nodiscard]] Shape flattened(const nb::tuple& values) const {
+    const std::vector<std::string> names = detail::shape_columns(table().family);
     Shape shape;
-    for (const nb::handle rows : nb::handle(values[0])) {
-      shape.push_back(integer_from(rows, "each of group_rows"));
-    }
-    shape.insert(shape.end(), {integer_from(values[1], "n"), integer_from(values[2], "k")});
+    for (const nb::handle value : nb::handle(values[0]))
+      shape.push_back(integer_from(value, "each of " + names[0]));
+    for (std::size_t i = 1; i < names.size(); ++i)
+      shape.push_back(integer_from(values[i], names[i]));
     return shape;
   }
 
-  [[nodiscard]] std::vector<std::string> dimension_names() const {
-    std::vector<std::string> names;
-    for (const Dimension& dimension : table().family.dimensions) names.push_back(dimension.name);
-    return names;
-  }
-
-  [[nodiscard]] nb::tuple in_order(const nb::tuple& values, const nb::dict& named) const {
-    const bool by_expert = grouped() && values.size() + named.size() == 3;
-    const std::vector<std::string> names =
-        by_expert ? detail::shape_columns(table().family) : dimension_names();
+  /// A value for each dimension in order, or for each column if a list is given.
+  [[nodiscard]] nb::tuple whole(const nb::tuple& values, const nb::dict& named) const {
+    const std::vector<Dimension>& dimensions = table().family.dimensions;
+    const std::string& list = descriptor().list_column;
+    const std::size_t skipped =
+        starts_with_list(values) || (!list.empty() && named.contains(list)) ? 1 : 0;
+    if (values.size() + skipped > dimensions.size())
+      refuse(fmt::format("not {} values", values.size()));
     nb::list all(values);
-    for (std::size_t i = values.size(); i < names.size(); ++i) {
-      if (!named.contains(names[i])) refuse(fmt::format("but {} is missing", names[i]));
-      all.append(named[names[i].c_str()]);
+    std::size_t used = 0;
+    for (std::size_t i = values.size() + skipped; i < dimensions.size(); ++i) {
+      const std::string& name = skipped == 1 && i == 1 ? list : dimensions[i].name;
+      if (named.contains(name)) {
+        all.append(named[name.c_str()]);
+        ++used;
+      } else if (const auto fallback = descriptor().rule(i).fallback) {
+        all.append(*fallback);
+      } else {
+        refuse(named.empty() ? fmt::format("not {} values", values.size())
+                             : fmt::format("but {} is missing", name));
+      }
     }
-    if (all.size() != values.size() + named.size()) refuse("each once, and nothing else");
-    return nb::tuple(all);
+    if (used != named.size()) refuse("each once, and nothing else");
+    nb::tuple result(all);
+    if (skipped == 1 && !starts_with_list(result))
+      refuse(fmt::format("and {} must be a list", list));
+    return result;
   }
 
   [[noreturn]] void refuse(const std::string& problem) const {
-    detail::reject("this table's shapes are ({}){}, {}", detail::join(dimension_names(), ", "),
-                   grouped() ? " or (group_rows, n, k)" : "", problem);
+    std::vector<std::string> names;
+    for (const Dimension& dimension : table().family.dimensions) names.push_back(dimension.name);
+    const std::string by_list =
+        fmt::format(" or ({})", fmt::join(detail::shape_columns(table().family), ", "));
+    detail::reject("this table's shapes are ({}){}, {}", fmt::join(names, ", "),
+                   descriptor().list_column.empty() ? "" : by_list, problem);
   }
 
   Selector selector_;
@@ -93,7 +110,7 @@ class BoundSelector {
 Score evaluate(const Selector& selector, const std::vector<std::filesystem::path>& paths) {
   const nb::gil_scoped_release release;
   const detail::Recording recording = detail::read_recordings(paths, selector.family());
-  const Score score = summarise(judge(selector_picker(selector, recording), recording));
+  const Score score = summarise(score_picks(selector_picker(selector, recording), recording));
   if (score.shapes == 0) {
     detail::reject("{} has no timing of the table's pick on any shape", paths.front().string());
   }

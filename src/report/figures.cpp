@@ -11,16 +11,13 @@
 namespace wavetune::detail {
 namespace {
 
-using Kind = Family::Kind;
-
 constexpr double kStaircaseWaves = 6;
 constexpr std::size_t kMostDots = 3000;
 
 /// The dimensions that the figures vary; the others are held at a typical value.
 std::pair<std::size_t, std::size_t> plotted_dimensions(const Family& family) {
-  if (family.kind == Kind::grouped_gemm) return {1, 2};
-  if (family.kind == Kind::attention) return {3, 4};
-  return {0, family.dimensions.size() > 1 ? 1 : 0};
+  return family.dimensions.size() > 1 ? descriptor_of(family).plotted
+                                      : std::pair<std::size_t, std::size_t>{};
 }
 
 double low_end(const Dimension& range) { return std::max(static_cast<double>(range.min), 1.0); }
@@ -37,23 +34,15 @@ Shape typical_point(const Family& family) {
     const double middle = std::exp2(std::round(std::log2(low_end(range) * high_end(range)) / 2));
     point.push_back(std::clamp(whole(middle), range.min, range.max));
   }
-  if (family.kind == Kind::attention) point[2] = std::gcd(point[1], point[2]);
+  descriptor_of(family).mend(point);
   return point;
 }
 
-/// Experts get equal rows. Nothing where the point is no valid shape.
-std::optional<Shape> shape_at(const PreparedTable& prepared, const Shape& point) {
-  Shape shape = point;
-  if (prepared.table().family.kind == Kind::grouped_gemm) {
-    const std::int64_t experts = std::clamp<std::int64_t>(point[0], 1, core::kMostExperts);
-    shape.clear();
-    for (std::int64_t e = 0; e < experts; ++e)
-      shape.push_back(point[1] / experts + (e < point[1] % experts ? 1 : 0));
-    shape.insert(shape.end(), {point[2], point[3]});
-  }
+/// Nothing where the point is no valid shape.
+std::optional<Shape> shape_at(const PreparedTable& prepared, const Point& point) {
   try {
-    static_cast<void>(prepared.pick(shape));
-    return shape;
+    static_cast<void>(prepared.pick_point(point));
+    return even_shape(prepared.table().family, point);
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -100,7 +89,7 @@ std::vector<Sample> samples_of(const PreparedTable& prepared, const Recording& r
 int staircase_config(const PreparedTable& prepared, Shape point, std::size_t swept) {
   const Family& family = prepared.table().family;
   point[swept] = whole(high_end(family.dimensions[swept]) / 2);
-  if (family.kind == Kind::attention) point[4] = std::max(point[4], point[3]);
+  descriptor_of(family).mend(point);
   const auto shape = shape_at(prepared, point);
   return shape ? prepared.pick(*shape).config : 0;
 }
@@ -111,21 +100,18 @@ std::string steps_chart(const PreparedTable& prepared, std::span<const Sample> s
   const int config = staircase_config(prepared, point, plotted_dimensions(table.family).first);
 
   // The sweep adds blocks a few at a time and leaves their length alone.
-  std::size_t swept = 0;
-  if (table.family.kind == Kind::attention) {
-    point[1] = point[2] = 1;
-    point[4] = point[3] * 8;
-  } else if (table.family.kind != Kind::custom) {
-    swept = point.size() - 2;
-    if (table.family.kind == Kind::grouped_gemm) point[0] = 2;
-    point[swept - 1] = prepared.tiling(config).tile().m * 8;
-  }
+  const FamilyDescriptor& descriptor = descriptor_of(table.family);
+  const core::Tile& tile = prepared.tiling(config).tile();
+  const std::int64_t depth =
+      std::llround(descriptor.loop_anchors.at(descriptor.loop_anchors.size() / 2)) * tile.split_k;
   std::vector<ChartPoint> curve;
   double loops = 1;
   for (std::int64_t value = 1; value < std::int64_t{1} << 40 && curve.size() < 2000;
        value += value / 128 + 1) {
-    point[swept] = value;
-    const auto shape = shape_at(prepared, point);
+    point[0] = value;
+    const auto shape = descriptor.shape_of_grid != nullptr
+                           ? descriptor.shape_of_grid(table.family, tile, 4, value, depth)
+                           : shape_at(prepared, point);
     if (!shape) continue;
     const core::Extent extent = extent_of(table.family, prepared.tiling(config), *shape);
     const ChartPoint next{extent.blocks / table.device.sms,

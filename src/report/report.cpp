@@ -1,6 +1,6 @@
 #include "report/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -60,7 +60,7 @@ std::string summary(const Table& table) {
   const std::vector<std::pair<const char*, std::string>> facts{
       {"Kernel", provenance.kernel},
       {"Model", fmt::format("{}, with {} configs", model_name(table), table.configs.size())},
-      {"Profiled range", join(ranges, "; ")},
+      {"Profiled range", fmt::to_string(fmt::join(ranges, "; "))},
       {"Timing", provenance.timer.empty()
                      ? ""
                      : fmt::format("{}, {} weights", provenance.timer, provenance.cache_policy)},

@@ -18,10 +18,11 @@ Predictor::Predictor(Family family, const std::vector<Tiling>& tilings)
 
 template <typename Visit>
 void Predictor::for_each_config(ShapeView shape, const Visit& visit) const {
-  with_core_shape(family_.kind, shape, [&]<typename ShapeType>(const ShapeType& plain) {
+  const auto core_shape = CoreShape::of_shape(family_, shape);
+  core_shape.visit([&]<typename ShapeType>(const ShapeType& plain) {
     for (const core::Band& band : bands_) {
       const core::Demand<float, ShapeType> demand(band, plain);
-      if (!demand.defined) reject_undefined(family_, shape);
+      if (!demand.defined) reject_undefined(family_, core_shape.point());
       for (int lane = 0; lane < band.lanes; ++lane) visit(band, demand, lane);
     }
   });

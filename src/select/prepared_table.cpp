@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "select/predictor.hpp"
 
 namespace wavetune::detail {
@@ -10,9 +11,8 @@ PreparedTable::PreparedTable(Table table, const Deciders& deciders)
     : table_(std::move(table)), deciders_(deciders) {
   validate_table(table_);
   tilings_ = tilings(table_.family, table_.configs);
-  for (const Dimension& dimension : table_.family.dimensions) {
-    ranges_.push_back({dimension.min, dimension.max});
-  }
+  std::ranges::transform(table_.family.dimensions, ranges_.begin(),
+                         [](const Dimension& range) { return core::Range{range.min, range.max}; });
 
   if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
     bands_.resize(wave->bands.size());
@@ -33,10 +33,30 @@ PreparedTable::PreparedTable(Table table, const Deciders& deciders)
 }
 
 Pick PreparedTable::pick(ShapeView shape) const {
+  const FamilyDescriptor& descriptor = descriptor_of(table_.family);
+  std::array<std::int64_t, kMostDimensions> whole;
+  if (shape.size() < descriptor.dimensions.size() && descriptor.list_column.empty() &&
+      descriptor.rule(shape.size()).fallback) {
+    for (std::size_t i = 0; i < descriptor.dimensions.size(); ++i) {
+      whole[i] = i < shape.size() ? shape[i] : descriptor.rule(i).fallback.value();
+    }
+    shape = {whole.data(), descriptor.dimensions.size()};
+  }
   validate_shape(table_.family, shape);
-  const Pick pick = with_core_shape(table_.family.kind, shape,
-                                    [&](const auto& plain) { return pick_valid(plain); });
-  if (pick.config < 0) reject_undefined(table_.family, shape);
+  return pick_mapped(CoreShape::of_shape(table_.family, shape));
+}
+
+Pick PreparedTable::pick_point(PointView point, std::span<const std::int32_t> list) const {
+  validate_point(table_.family, point);
+  const auto shape = CoreShape::of_point(table_.family, point, list);
+  if (!shape.valid()) reject("each of {} must be from 0 to 2^30", shape_columns(table_.family)[0]);
+  return pick_mapped(shape);
+}
+
+Pick PreparedTable::pick_mapped(const CoreShape& shape) const {
+  Pick pick = shape.visit([&](const auto& plain) { return pick_valid(plain); });
+  if (pick.config < 0) reject_undefined(table_.family, shape.point());
+  pick.in_range = core::within(ranges_.data(), shape.point().data(), shape.point().size());
   return pick;
 }
 
@@ -44,8 +64,8 @@ std::vector<core::Choice> PreparedTable::candidates(ShapeView shape) const {
   const int picked = pick(shape).config;
   std::vector<core::Choice> all;
   if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
-    for (const int config :
-         wave->bands[core::band_of(key_of(table_.family, shape), bands_.size())]) {
+    for (const int config : wave->bands[core::band_of(
+             CoreShape::of_shape(table_.family, shape).key(), bands_.size())]) {
       all.push_back({config, static_cast<float>(predict_us(config, shape))});
     }
   }

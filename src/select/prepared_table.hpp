@@ -23,8 +23,10 @@ class PreparedTable {
   [[nodiscard]] const Table& table() const { return table_; }
   [[nodiscard]] const Tiling& tiling(int config) const { return tilings_[config]; }
 
-  /// Throws InputError for a shape that is not valid.
+  /// These throw InputError for what is not valid. A shape with no list may leave out dimensions
+  /// that have a fallback. For `list`, see CoreShape.
   [[nodiscard]] Pick pick(ShapeView shape) const;
+  [[nodiscard]] Pick pick_point(PointView point, std::span<const std::int32_t> list = {}) const;
 
   /// `shape` must be valid and of the table's family.
   template <typename ShapeType>
@@ -46,6 +48,8 @@ class PreparedTable {
     return Selector(std::make_shared<const PreparedTable>(std::move(table)));
   }
 
+  [[nodiscard]] Pick pick_mapped(const CoreShape& shape) const;
+
   [[nodiscard]] core::Choice decide(const core::Band& band, const core::Gemm& shape) const {
     return deciders_.gemm(band, shape);
   }
@@ -62,7 +66,7 @@ class PreparedTable {
   Table table_;
   Deciders deciders_;
   std::vector<Tiling> tilings_;
-  std::vector<core::Range> ranges_;
+  std::array<core::Range, kMostDimensions> ranges_{};
   /// For the wave model.
   std::vector<core::Band> bands_;
   /// For the paper's.

@@ -12,13 +12,13 @@ namespace core = detail::core;
 
 /// The slow way, which says what is wrong.
 [[gnu::cold, gnu::noinline]] Pick refuse(const PreparedTable& prepared, Kind kind,
-                                         const Shape& shape) {
+                                         const Shape& shape, bool is_point = false) {
   const Kind own = prepared.table().family.kind;
   if (own != kind) {
     detail::reject("this table is for {} shapes, not {}", detail::family_name(own),
                    detail::family_name(kind));
   }
-  return prepared.pick(shape);
+  return is_point ? prepared.pick_point(shape) : prepared.pick(shape);
 }
 
 template <typename ShapeType>
@@ -50,8 +50,8 @@ Pick Selector::select(const GroupedGemmTotal& shape) const {
   const auto plain =
       core::Grouped::of_total(shape.rows, shape.experts, shape.n, shape.k, stand_ins.data());
   if (serves(*prepared_, Kind::grouped_gemm, plain)) return prepared_->pick_valid(plain);
-  detail::validate_expert_count(shape.experts);
-  return refuse(*prepared_, Kind::grouped_gemm, {shape.rows, shape.n, shape.k});
+  return refuse(*prepared_, Kind::grouped_gemm, {shape.experts, shape.rows, shape.n, shape.k},
+                true);
 }
 
 Pick Selector::select(const AttentionShape& shape) const {

@@ -35,11 +35,20 @@ struct BilinearModel {
   std::vector<Macro> macros;
 };
 
+/// Which built-in op a table is for. All empty if it is for none, or does not say.
+struct OpKey {
+  std::string name;
+  std::string dtype;
+  /// What is compiled in and has a table of its own, such as a head size.
+  Config traits;
+};
+
 struct Table {
   /// Its dimensions hold the profiled range.
   Family family;
   Device device;
   Provenance provenance;
+  OpKey op;
   std::vector<Config> configs;
   std::variant<WaveModel, BilinearModel> model;
   /// On shapes that the model was not fitted on, and how those were had.

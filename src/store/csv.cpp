@@ -1,5 +1,7 @@
 #include "store/csv.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <tuple>
 
@@ -26,11 +28,17 @@ std::string with_decimal_point(std::string_view text) {
 }  // namespace
 
 CsvReader::CsvReader(std::string bytes, std::string name, std::span<const std::string> required)
-    : text_(replace_all(to_utf8(std::move(bytes)), "\r\n", "\n")), name_(std::move(name)) {
+    : name_(std::move(name)) {
+  try {
+    text_ = replace_all(to_utf8(std::move(bytes)), "\r\n", "\n");
+  } catch (const InputError& error) {
+    reject("cannot read {}: {}", name_, error.what());
+  }
   std::ranges::replace(text_, '\r', '\n');
   if (trim(text_).empty()) reject("{} is empty", name_);
   if (!find_header(required)) {
-    reject("{} has no header with the columns {}; it starts with {}", name_, join(required, ", "),
+    reject("{} has no header with the columns {}; it starts with {}", name_,
+           fmt::join(required, ", "),
            quote(split(trim(std::string_view(text_).substr(0, 1000)), '\n').front()));
   }
   for (std::size_t i = 0; i < header_.size(); ++i) {
@@ -172,9 +180,9 @@ std::string csv_cell(std::string_view text) {
 }
 
 std::string csv_row(std::span<const std::string> cells) {
-  std::string row;
-  for (std::size_t i = 0; i < cells.size(); ++i) row += (i > 0 ? "," : "") + csv_cell(cells[i]);
-  return row + '\n';
+  std::vector<std::string> quoted(cells.size());
+  std::ranges::transform(cells, quoted.begin(), csv_cell);
+  return fmt::format("{}\n", fmt::join(quoted, ","));
 }
 
 void append_names(std::vector<std::string>& cells, const Config& config) {

@@ -4,8 +4,11 @@
 
 namespace wavetune::detail {
 
-/// A text file's bytes as valid UTF-8 with no byte-order mark. UTF-16 is known by its mark or by
-/// its zero bytes; a byte that is not part of any UTF-8 sequence is read as Latin-1.
+/// A text file's bytes as UTF-8 with no byte-order mark. The mark names the charset. Without one
+/// the bytes are left as they are, so a stray one matters only where it is read. Throws InputError,
+/// with a message that starts "it", if the text is not what its mark says.
 std::string to_utf8(std::string bytes);
+
+bool is_utf8(std::string text);
 
 }  // namespace wavetune::detail

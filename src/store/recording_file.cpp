@@ -10,6 +10,7 @@
 #include "family/expression.hpp"
 #include "family/shapes.hpp"
 #include "select/table.hpp"
+#include "store/encoding.hpp"
 #include "store/files.hpp"
 #include "store/shape_file.hpp"
 
@@ -29,6 +30,9 @@ constexpr std::array<std::pair<const char*, int Resources::*>, 3> kResourceColum
 
 constexpr std::array<std::pair<const char*, double>, 3> kLatencyColumns{
     {{"latency_us", 1}, {"latency_ms", 1e3}, {"latency_ns", 1e-3}}};
+
+constexpr std::string_view kNotUtf8 =
+    "is in a charset that the file does not name; save it as UTF-8";
 
 struct ParameterColumn {
   std::size_t column;
@@ -53,7 +57,7 @@ class RecordingParser {
  public:
   RecordingParser(std::string bytes, const std::string& name, RecordingBuilder& builder)
       : builder_(builder),
-        reader_(std::move(bytes), name, shape_columns(builder.family())),
+        reader_(std::move(bytes), name, ShapeColumns::required(builder.family())),
         shape_(builder.family(), reader_) {
     for (std::size_t column = 0; column < reader_.header().size(); ++column) {
       if (!shape_.holds(column) && !reader_.header()[column].empty()) classify(column);
@@ -89,6 +93,7 @@ class RecordingParser {
     if (std::ranges::count(parameters_, parameter.name, &ParameterColumn::name) > 0) {
       reader_.reject_row(fmt::format("two columns both mean {}", parameter.name));
     }
+    if (!is_utf8(parameter.name)) reader_.reject_cell(column, kNotUtf8);
     parameters_.push_back(std::move(parameter));
   }
 
@@ -125,7 +130,9 @@ class RecordingParser {
       if (parameter.integer_only || reader_.try_integer(parameter.column)) {
         config.set(parameter.name, reader_.integer(parameter.column));
       } else {
-        config.set(parameter.name, std::string(reader_.text(parameter.column)));
+        const std::string text(reader_.text(parameter.column));
+        if (!is_utf8(text)) reader_.reject_cell(parameter.column, kNotUtf8);
+        config.set(parameter.name, text);
       }
     }
     return config;

@@ -22,31 +22,41 @@ void append_rows(Shape& shape, const CsvReader& reader, std::size_t column) {
 
 }  // namespace
 
-ShapeColumns::ShapeColumns(Family family, const CsvReader& reader) : family_(std::move(family)) {
-  for (const std::string& name : shape_columns(family_)) {
-    columns_.push_back(reader.find_column(name).value());
+std::vector<std::string> ShapeColumns::required(const Family& family) {
+  std::vector<std::string> names;
+  for (const ShapeColumn& column : columns_of(family)) {
+    if (!column.fallback) names.push_back(column.name);
   }
+  return names;
+}
+
+ShapeColumns::ShapeColumns(Family family, const CsvReader& reader)
+    : family_(std::move(family)), columns_(columns_of(family_)) {
+  for (const ShapeColumn& column : columns_) places_.push_back(reader.find_column(column.name));
 }
 
 bool ShapeColumns::holds(std::size_t column) const {
-  return std::ranges::count(columns_, column) > 0;
+  return std::ranges::count(places_, column) > 0;
 }
 
 const Shape& ShapeColumns::read(const CsvReader& reader) {
-  const auto cell = [&](std::size_t column) { return reader.text(column); };
-  if (std::ranges::equal(columns_, last_cells_, {}, cell)) return last_;
+  const auto cell = [&](std::optional<std::size_t> place) {
+    return place ? reader.text(*place) : "";
+  };
+  if (std::ranges::equal(places_, last_cells_, {}, cell)) return last_;
 
   last_.clear();
   last_cells_.clear();
-  for (const std::size_t column : columns_) {
-    const std::string word = lower_case(cell(column));
-    if (family_.kind == Family::Kind::grouped_gemm && column == columns_.front()) {
-      append_rows(last_, reader, column);
-    } else if (family_.kind == Family::Kind::attention && column == columns_.back() &&
-               (word == "true" || word == "false")) {
+  for (std::size_t i = 0; i < columns_.size(); ++i) {
+    const ShapeColumn& column = columns_[i];
+    const std::string word = lower_case(cell(places_[i]));
+    if (column.is_list) {
+      append_rows(last_, reader, places_[i].value());
+    } else if (column.is_flag && (word == "true" || word == "false")) {
       last_.push_back(word == "true" ? 1 : 0);
     } else {
-      last_.push_back(reader.integer(column));
+      last_.push_back(word.empty() && column.fallback ? *column.fallback
+                                                      : reader.integer(places_[i].value()));
     }
   }
   try {
@@ -54,12 +64,12 @@ const Shape& ShapeColumns::read(const CsvReader& reader) {
   } catch (const InputError& error) {
     reader.reject_row(error.what());
   }
-  for (const std::size_t column : columns_) last_cells_.emplace_back(cell(column));
+  for (const auto& place : places_) last_cells_.emplace_back(cell(place));
   return last_;
 }
 
 Workload read_shape_file(const std::filesystem::path& path, const Family& family) {
-  CsvReader reader(read_file(path), path.string(), shape_columns(family));
+  CsvReader reader(read_file(path), path.string(), ShapeColumns::required(family));
   ShapeColumns columns(family, reader);
   auto weights = reader.find_column("weight");
   if (weights && columns.holds(*weights)) weights.reset();

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "family/shapes.hpp"
 #include "store/csv.hpp"
-#include "wavetune/family.hpp"
 #include "wavetune/workload.hpp"
 
 namespace wavetune::detail {
@@ -13,7 +13,9 @@ namespace wavetune::detail {
 /// The columns of a file that hold a family's shape.
 class ShapeColumns {
  public:
-  /// The reader's header must have them all.
+  /// Those that have no fallback, which the reader's header must have.
+  static std::vector<std::string> required(const Family& family);
+
   ShapeColumns(Family family, const CsvReader& reader);
 
   [[nodiscard]] bool holds(std::size_t column) const;
@@ -23,7 +25,9 @@ class ShapeColumns {
 
  private:
   Family family_;
-  std::vector<std::size_t> columns_;
+  std::vector<ShapeColumn> columns_;
+  /// Where the file has them; it may lack those that have a fallback.
+  std::vector<std::optional<std::size_t>> places_;
   /// A recording repeats one shape for row after row.
   std::vector<std::string> last_cells_;
   Shape last_;

@@ -1,5 +1,7 @@
 #include "store/table_file.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -120,16 +122,16 @@ BilinearModel read_bilinear(const Json& json) {
   return model;
 }
 
-void write_configs(Json& json, const Table& table) {
-  for (const auto& entry : table.configs.front().entries())
-    json["parameters"].push_back(entry.first);
-  for (const Config& config : table.configs) {
-    Json values = Json::object();
-    for (const auto& entry : config.entries()) {
-      std::visit([&](const auto& value) { values[entry.first] = value; }, entry.second);
-    }
-    json["configs"].push_back(std::move(values));
+Json write_config(const Config& config) {
+  Json values = Json::object();
+  for (const auto& entry : config.entries()) {
+    std::visit([&](const auto& value) { values[entry.first] = value; }, entry.second);
   }
+  return values;
+}
+
+Config::Value read_value(const Json& value) {
+  return value.is_string() ? Config::Value(value.get<std::string>()) : exact_integer(value);
 }
 
 std::vector<Config> read_configs(const Json& json) {
@@ -138,15 +140,39 @@ std::vector<Config> read_configs(const Json& json) {
   std::vector<Config> configs;
   for (const Json& values : json.at("configs")) {
     Config& config = configs.emplace_back();
-    for (const std::string& name : names) {
-      const Json& value = values.at(name);
-      config.set(name, value.is_string() ? Config::Value(value.get<std::string>())
-                                         : Config::Value(exact_integer(value)));
-    }
+    for (const std::string& name : names) config.set(name, read_value(values.at(name)));
     if (values.size() != config.entries().size())
       reject("a config has a parameter that is not listed");
   }
   return configs;
+}
+
+Family read_family(const Json& json) {
+  Family family = built_in_family(family_kind(json.at("family").get<std::string>()));
+  for (const Json& range : json.at("profiled_range"))
+    require_counts(range, {"min", "max", "multiple"});
+  json.at("profiled_range").get_to(family.dimensions);
+  // A table that is older than a dimension was profiled at that dimension's fallback.
+  const std::vector<DimensionRule>& rules = descriptor_of(family).dimensions;
+  for (std::size_t i = family.dimensions.size(); i < rules.size(); ++i) {
+    if (const auto value = rules[i].fallback) {
+      family.dimensions.push_back({rules[i].range.name, *value, *value});
+    }
+  }
+  if (rules.empty()) {
+    json.at("mapping").at("blocks").get_to(family.blocks);
+    json.at("mapping").at("loops").get_to(family.loops);
+    json.at("mapping").at("bytes").get_to(family.bytes);
+  }
+  return family;
+}
+
+OpKey read_op(const Json& json) {
+  OpKey op{json.at("name").get<std::string>(), json.at("dtype").get<std::string>(), {}};
+  if (json.at("traits").size() > 256) reject("there are more than 256 traits");
+  for (const auto& item : json.at("traits").items())
+    op.traits.set(item.key(), read_value(item.value()));
+  return op;
 }
 
 Table read_table(const Json& json) {
@@ -158,15 +184,8 @@ Table read_table(const Json& json) {
            version, kVersion);
   }
   Table table;
-  table.family.kind = family_kind(json.at("family").get<std::string>());
-  for (const Json& range : json.at("profiled_range"))
-    require_counts(range, {"min", "max", "multiple"});
-  json.at("profiled_range").get_to(table.family.dimensions);
-  if (table.family.kind == Family::Kind::custom) {
-    json.at("mapping").at("blocks").get_to(table.family.blocks);
-    json.at("mapping").at("loops").get_to(table.family.loops);
-    json.at("mapping").at("bytes").get_to(table.family.bytes);
-  }
+  table.family = read_family(json);
+  if (json.contains("op")) table.op = read_op(json.at("op"));
   require_counts(json.at("device"), {"l2_bytes"});
   require_counts(json.at("device"),
                  {"sms", "warp_threads", "threads_per_sm", "blocks_per_sm", "registers_per_sm",
@@ -205,7 +224,7 @@ std::string laid_out(const Json& value, int depth) {
                     (value.is_object() ? compact(item.key()) + ": " : "") +
                     laid_out(item.value(), depth + 1));
   }
-  return fmt::format("{}\n{}\n{}{}", value.is_object() ? '{' : '[', join(lines, ",\n"),
+  return fmt::format("{}\n{}\n{}{}", value.is_object() ? '{' : '[', fmt::join(lines, ",\n"),
                      std::string(depth, ' '), value.is_object() ? '}' : ']');
 }
 
@@ -220,12 +239,19 @@ std::string to_json(const Table& table) {
             {"provenance", table.provenance},
             {"parameters", Json::array()},
             {"held_out", nullptr}};
-  if (table.family.kind == Family::Kind::custom) {
+  if (descriptor_of(table.family).dimensions.empty()) {
     json["mapping"] = {{"blocks", table.family.blocks},
                        {"loops", table.family.loops},
                        {"bytes", table.family.bytes}};
   }
-  write_configs(json, table);
+  if (!table.op.name.empty()) {
+    json["op"] = {{"name", table.op.name},
+                  {"dtype", table.op.dtype},
+                  {"traits", write_config(table.op.traits)}};
+  }
+  for (const auto& entry : table.configs.front().entries())
+    json["parameters"].push_back(entry.first);
+  for (const Config& config : table.configs) json["configs"].push_back(write_config(config));
   json["model"] = std::visit([](const auto& model) { return write_model(model); }, table.model);
   json["model"]["kind"] = model_name(table);
   if (table.held_out) {
@@ -243,10 +269,6 @@ Table parse_table(std::string text) {
     const std::string_view what = error.what();
     reject("{}", what.substr(what.find("] ") + 2, 200));
   }
-}
-
-std::filesystem::path installed_table(std::string_view kernel, const Device& device) {
-  return cache_folder() / "tables" / fmt::format("{}-{}.json", kernel, short_name(device));
 }
 
 }  // namespace detail

@@ -10,7 +10,8 @@ namespace wavetune::detail {
 /// is thinner everywhere rather than missing its last tiles.
 class AnchorPlanner final : public Planner {
  public:
-  AnchorPlanner(Campaign campaign, int waves, int intervals, std::span<const double> loop_anchors);
+  AnchorPlanner(const PlanInputs& inputs, int waves, int intervals,
+                std::span<const double> loop_anchors);
 
   std::optional<Request> ask(double seconds_left) override;
   void tell(std::span<const double> latencies_us) override;
@@ -19,7 +20,7 @@ class AnchorPlanner final : public Planner {
   [[nodiscard]] const std::vector<Request>& plan() const { return plan_; }
 
  private:
-  Campaign campaign_;
+  const PlanInputs& inputs_;
   std::vector<Request> plan_;
   std::size_t next_ = 0;
   /// The longest request so far: the allowance for the next one.

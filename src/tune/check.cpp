@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "family/sampler.hpp"
 #include "fit/fit.hpp"
 #include "select/prepared_table.hpp"
+#include "store/table_key.hpp"
 #include "tune/search.hpp"
 
 namespace wavetune::detail {
@@ -18,23 +18,6 @@ constexpr std::size_t kMostDraws = 2000;
 /// A score on so few shapes moves by about this much from one draw to the next.
 constexpr double kSlack = 0.03;
 
-std::vector<std::string> changes_between(const Table& table, const Subject& here) {
-  std::vector<std::string> changes;
-  const auto compare = [&](const char* what, const std::string& then, const std::string& now) {
-    if (!then.empty() && then != now) {
-      changes.push_back(fmt::format("{} was {}, and is {}", what, quote(then), quote(now)));
-    }
-  };
-  if (chip_name(table.device) != chip_name(here.device)) {
-    const auto label = [](const Device& d) { return fmt::format("{}, {} SMs", d.name, d.sms); };
-    compare("the GPU", label(table.device), label(here.device));
-  }
-  compare("the compiler", table.provenance.compiler, here.provenance.compiler);
-  compare("the kernel's fingerprint", table.provenance.kernel_fingerprint,
-          here.provenance.kernel_fingerprint);
-  return changes;
-}
-
 }  // namespace
 
 Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& options) {
@@ -44,7 +27,12 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
       std::ranges::none_of(here, [](const auto& index) { return index.has_value(); })) {
     reject("the table is not for {}: it has none of its configs", subject.provenance.kernel);
   }
-  Checkup checkup{changes_between(table, subject)};
+  Checkup checkup;
+  const Provenance& now = subject.provenance;
+  for (const Difference& difference :
+       differences(key_of(table), {{}, subject.device, now.kernel_fingerprint, now.compiler})) {
+    checkup.changes.push_back(difference.text);
+  }
   const auto report = [&](std::string_view stage) {
     const double left_s = std::max(options.budget_s - measurer.clock_s(), 0.0);
     if (options.progress) options.progress({stage, 1 - left_s / options.budget_s, left_s});
@@ -84,24 +72,25 @@ Checkup check_table(const Table& table, Measurer& measurer, const TuneOptions& o
   const PreparedTable prepared(table);
   // No tuning run draws from this seed.
   ShapeSampler sampler(table.family, ~options.seed);
-  std::vector<Outcome> duels;
+  std::vector<Outcome> compared;
   std::vector<double> drifts;
-  for (std::size_t draw = 0; draw < kMostDraws && duels.size() < kMostShapes; ++draw) {
-    if (report("measuring") == 0 && duels.size() >= kFewestShapes) break;
+  for (std::size_t draw = 0; draw < kMostDraws && compared.size() < kMostShapes; ++draw) {
+    if (report("measuring") == 0 && compared.size() >= kFewestShapes) break;
     const Shape shape = sampler.anywhere();
     if (!measurer.fits(shape)) continue;
     const Pick pick = prepared.pick(shape);
     const std::size_t picked = here[pick.config].value();
-    duels.push_back(duel(measurer, shape, picked, ready, search(measurer, shape, ready)));
-    if (duels.back().scored())
-      drifts.push_back(duels.back().picked->latency_us / pick.predicted_us);
+    compared.push_back(
+        time_beside_best(measurer, shape, picked, ready, search(measurer, shape, ready)));
+    if (compared.back().scored())
+      drifts.push_back(compared.back().picked->latency_us / pick.predicted_us);
   }
   for (const auto& [config, failure] : measurer.failures()) {
     if (std::ranges::count(here, config) > 0) {
       checkup.broken.push_back({subject.configs[config], failure.reason});
     }
   }
-  checkup.score = summarise(duels);
+  checkup.score = summarise(compared);
   if (!drifts.empty()) checkup.drift = median(drifts);
 
   const double expected = table.held_out ? table.held_out->geomean : 1;

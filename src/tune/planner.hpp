@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tune/journal.hpp"
+#include "wavetune/selector.hpp"
 
 namespace wavetune::detail {
 
@@ -29,19 +30,25 @@ class Planner {
   [[nodiscard]] virtual std::optional<double> share_done() const { return std::nullopt; }
 };
 
-/// What every planner works with. The references must outlive it.
-struct Campaign {
-  const Subject& subject;
-  /// The configs that may be requested.
-  std::span<const std::size_t> ready;
-  std::function<bool(const Shape&)> fits;
-  /// Holds what was measured before, and takes each finished shape.
-  Journal& journal;
-  std::uint64_t seed = 0;
+/// What measuring allows, and costs.
+struct Limits {
+  std::function<bool(const Shape&)> fits = [](const Shape&) { return true; };
   Costs costs;
   /// The budget's clock.
   std::function<double()> clock_s = [] { return 0.0; };
-  std::optional<double> routing_skew = {};
+};
+
+/// What every planner works with. It must outlive the planner, and not change.
+struct PlanInputs {
+  const Subject& subject;
+  /// The configs that may be requested.
+  std::vector<std::size_t> ready;
+  /// Holds what was measured before, and takes each finished shape.
+  Journal& journal;
+  Limits limits;
+  std::uint64_t seed = 0;
+  std::optional<double> routing_skew;
+  std::optional<Selector> prior;
 };
 
 }  // namespace wavetune::detail

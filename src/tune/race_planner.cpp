@@ -11,8 +11,8 @@ constexpr std::size_t kSurveySpread = 24;
 constexpr std::size_t kSurveyShapes = 8;
 /// More than this adds nothing but fitting time.
 constexpr std::size_t kMostShapesPerRun = 4000;
-constexpr std::size_t kFewestRunners = 6;
-constexpr std::size_t kMostFinalists = 16;
+constexpr std::size_t kFewestConfigs = 6;
+constexpr std::size_t kMostRepeated = 16;
 /// One shape may take this share of the time that is left.
 constexpr double kShapeShare = 0.004;
 /// Or this, if the user named it. Its front runners may take ten times as much.
@@ -25,11 +25,11 @@ double margin(std::size_t tries) { return 1.08 + 2.5 / std::sqrt(static_cast<dou
 
 }  // namespace
 
-RacePlanner::RacePlanner(Campaign campaign, Workload workload)
-    : campaign_(std::move(campaign)),
-      source_(campaign_, std::move(workload)),
-      first_shape_count_(campaign_.journal.shape_count()) {
-  if (campaign_.journal.recording(campaign_.ready).trials.size() >= kSurveyShapes) return;
+RacePlanner::RacePlanner(const PlanInputs& inputs, Workload workload)
+    : inputs_(inputs),
+      source_(inputs_, std::move(workload)),
+      first_shape_count_(inputs_.journal.shape_count()) {
+  if (inputs_.journal.recording(inputs_.ready).trials.size() >= kSurveyShapes) return;
   std::vector<Shape> draws;
   for (std::size_t i = 0; i < kSurveyDraws; ++i) {
     if (auto shape = source_.next()) draws.push_back(std::move(*shape));
@@ -43,15 +43,15 @@ RacePlanner::RacePlanner(Campaign campaign, Workload workload)
 }
 
 void RacePlanner::refresh_forecast(double seconds_left) {
-  const std::size_t shapes = campaign_.journal.shape_count();
+  const std::size_t shapes = inputs_.journal.shape_count();
   if (forecast_ && (shapes < forecast_shapes_ + std::max<std::size_t>(forecast_shapes_ / 2, 1) ||
                     forecast_cost_s_ * 5 > seconds_left)) {
     return;
   }
-  const double start_s = campaign_.clock_s();
-  forecast_.emplace(campaign_);
+  const double start_s = inputs_.limits.clock_s();
+  forecast_.emplace(inputs_);
   forecast_shapes_ = shapes;
-  forecast_cost_s_ = campaign_.clock_s() - start_s;
+  forecast_cost_s_ = inputs_.limits.clock_s() - start_s;
 }
 
 std::optional<Shape> RacePlanner::next_shape() {
@@ -61,7 +61,7 @@ std::optional<Shape> RacePlanner::next_shape() {
     return shape;
   }
   std::optional<Shape> closest = source_.next();
-  if (!closest || campaign_.journal.shape_count() % 2 == 0) return closest;
+  if (!closest || inputs_.journal.shape_count() % 2 == 0) return closest;
 
   // The gap between the two best configs is smallest where their curves cross.
   const auto lead = [&](const Shape& shape) {
@@ -74,7 +74,7 @@ std::optional<Shape> RacePlanner::next_shape() {
   return other && lead(*other) < lead(*closest) ? other : closest;
 }
 
-std::optional<Request> RacePlanner::heat(Shape shape, double allowance_s) {
+std::optional<Request> RacePlanner::first_round(Shape shape, double allowance_s) {
   const std::vector<double> times_us = forecast_->times_us(shape);
   const double best_us = least_known(times_us);
 
@@ -97,69 +97,69 @@ std::optional<Request> RacePlanner::heat(Shape shape, double allowance_s) {
   for (const auto& [turn, i] : turns) {
     // While little is known the forecast is no reason to leave a config out; only the cost is.
     const bool surveying = forecast_->tries()[i] < kSurveyShapes;
-    const bool needed = request.configs.size() < kFewestRunners;
+    const bool needed = request.configs.size() < kFewestConfigs;
     if (turn > 1 && !needed && !surveying) continue;
-    cost_s += campaign_.costs.run_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
+    cost_s += inputs_.limits.costs.run_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
     if (cost_s > allowance_s * (needed || surveying ? 10 : 1)) {
       if (needed) return std::nullopt;
       break;
     }
-    request.configs.push_back(campaign_.ready[i]);
+    request.configs.push_back(inputs_.ready[i]);
   }
   return request.configs.empty() ? std::nullopt : std::optional(std::move(request));
 }
 
 std::optional<Request> RacePlanner::ask(double seconds_left) {
   constexpr int kMostRefusals = 50;
-  if (final_) return final_;
-  const std::size_t measured = campaign_.journal.shape_count() - first_shape_count_;
+  if (repeat_) return repeat_;
+  const std::size_t measured = inputs_.journal.shape_count() - first_shape_count_;
   // However small the budget, a table needs one shape.
-  const bool desperate = campaign_.journal.shape_count() == 0;
-  if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !desperate)) return std::nullopt;
+  const bool needs_a_shape = inputs_.journal.shape_count() == 0;
+  if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !needs_a_shape)) return std::nullopt;
 
   refresh_forecast(seconds_left);
   for (int i = 0; i < kMostRefusals; ++i) {
-    std::optional<Shape> shape = survey_.empty() ? source_.next_owed() : std::nullopt;
+    std::optional<Shape> shape = survey_.empty() ? source_.next_listed() : std::nullopt;
     // The allowance widens when shape after shape is too dear, as all are for a slow kernel.
     const double share =
         shape ? kLargestShare : std::min(kShapeShare * (1 + i * i / 25.0), kLargestShare);
     if (!shape) shape = next_shape();
     if (!shape) break;
-    if (auto request = heat(std::move(*shape), desperate ? 1e9 : seconds_left * share)) {
-      heat_ = std::move(*request);
-      return heat_;
+    if (auto request = first_round(std::move(*shape), needs_a_shape ? 1e9 : seconds_left * share)) {
+      first_ = std::move(*request);
+      return first_;
     }
   }
   return std::nullopt;
 }
 
-std::optional<Request> RacePlanner::final_of_heat() const {
-  const double best_us = std::ranges::min(heat_us_);
+std::optional<Request> RacePlanner::repeat_of_leaders() const {
+  const double best_us = std::ranges::min(first_us_);
   if (best_us > kSteadyUs) return std::nullopt;
-  std::vector<std::size_t> order = indices(heat_us_.size());
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return heat_us_[i]; });
-  Request request{heat_.shape, {}, best_us < kSteadyUs / 3 ? 5 : 3};
+  std::vector<std::size_t> order = indices(first_us_.size());
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return first_us_[i]; });
+  Request request{first_.shape, {}, best_us < kSteadyUs / 3 ? 5 : 3};
   for (const std::size_t i : order) {
-    if (request.configs.size() == kMostFinalists || heat_us_[i] > 1.1 * best_us + 0.3) break;
-    request.configs.push_back(heat_.configs[i]);
+    if (request.configs.size() == kMostRepeated || first_us_[i] > 1.1 * best_us + 0.3) break;
+    request.configs.push_back(first_.configs[i]);
   }
   return request;
 }
 
 void RacePlanner::tell(std::span<const double> latencies_us) {
-  if (!final_) {
-    heat_us_.assign(latencies_us.begin(), latencies_us.end());
-    final_ = final_of_heat();
-    if (final_) return;
+  if (!repeat_) {
+    first_us_.assign(latencies_us.begin(), latencies_us.end());
+    repeat_ = repeat_of_leaders();
+    if (repeat_) return;
   } else {
     // The first run is replaced, not averaged in: it was chosen for being low.
     for (std::size_t i = 0; i < latencies_us.size(); ++i) {
-      heat_us_[std::ranges::find(heat_.configs, final_->configs[i]) - heat_.configs.begin()] =
+      first_us_[std::ranges::find(first_.configs, repeat_->configs[i]) - first_.configs.begin()] =
           latencies_us[i];
     }
-    final_.reset();
+    repeat_.reset();
   }
-  campaign_.journal.add(heat_.shape, heat_.configs, heat_us_);
+  inputs_.journal.add(first_.shape, first_.configs, first_us_);
 }
 
 }  // namespace wavetune::detail

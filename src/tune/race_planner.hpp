@@ -11,7 +11,7 @@ namespace wavetune::detail {
 /// others in case the curves are wrong. Every other shape is chosen for a close contest.
 class RacePlanner final : public Planner {
  public:
-  RacePlanner(Campaign campaign, Workload workload);
+  RacePlanner(const PlanInputs& inputs, Workload workload);
 
   std::optional<Request> ask(double seconds_left) override;
   void tell(std::span<const double> latencies_us) override;
@@ -20,11 +20,11 @@ class RacePlanner final : public Planner {
   void refresh_forecast(double seconds_left);
   std::optional<Shape> next_shape();
   /// Nothing if the shape costs more than `allowance_s` even for its front runners.
-  std::optional<Request> heat(Shape shape, double allowance_s);
+  std::optional<Request> first_round(Shape shape, double allowance_s);
   /// The leaders of the last request again, if it is cheap to be surer of them.
-  [[nodiscard]] std::optional<Request> final_of_heat() const;
+  [[nodiscard]] std::optional<Request> repeat_of_leaders() const;
 
-  Campaign campaign_;
+  const PlanInputs& inputs_;
   ShapeSource source_;
   std::size_t first_shape_count_;
   std::vector<Shape> survey_;
@@ -33,9 +33,9 @@ class RacePlanner final : public Planner {
   std::size_t forecast_shapes_ = 0;
   double forecast_cost_s_ = 0;
 
-  Request heat_;
-  std::vector<double> heat_us_;
-  std::optional<Request> final_;
+  Request first_;
+  std::vector<double> first_us_;
+  std::optional<Request> repeat_;
 };
 
 }  // namespace wavetune::detail

@@ -36,8 +36,8 @@ SearchResult search(Measurer& measurer, const Shape& shape, std::span<const std:
   return result;
 }
 
-Outcome duel(Measurer& measurer, const Shape& shape, std::size_t picked,
-             std::span<const std::size_t> configs, const SearchResult& found) {
+Outcome time_beside_best(Measurer& measurer, const Shape& shape, std::size_t picked,
+                         std::span<const std::size_t> configs, const SearchResult& found) {
   const double picked_us = found.latencies_us[std::ranges::find(configs, picked) - configs.begin()];
   if (picked_us == kSkipped) return {};
   std::vector<double> times_us{picked_us, picked_us};

@@ -20,7 +20,7 @@ int repeats_for(double latency_us);
 SearchResult search(Measurer& measurer, const Shape& shape, std::span<const std::size_t> configs);
 
 /// Times the pick, which is one of the searched `configs`, again beside the winner.
-Outcome duel(Measurer& measurer, const Shape& shape, std::size_t picked,
-             std::span<const std::size_t> configs, const SearchResult& found);
+Outcome time_beside_best(Measurer& measurer, const Shape& shape, std::size_t picked,
+                         std::span<const std::size_t> configs, const SearchResult& found);
 
 }  // namespace wavetune::detail

@@ -4,13 +4,13 @@
 
 namespace wavetune::detail {
 
-ShapeSource::ShapeSource(const Campaign& campaign, Workload workload)
-    : campaign_(campaign),
-      any_tiling_(campaign.subject.family, campaign.subject.configs[campaign.ready.front()]),
+ShapeSource::ShapeSource(const PlanInputs& inputs, Workload workload)
+    : inputs_(inputs),
+      any_tiling_(inputs.subject.family, inputs.subject.configs[inputs.ready.front()]),
       workload_(std::move(workload)),
       // A second run must not draw the first run's shapes again.
-      sampler_(campaign.subject.family, campaign.seed * 1'000'003 + campaign.journal.shape_count(),
-               campaign.routing_skew) {
+      sampler_(inputs.subject.family, inputs.seed * 1'000'003 + inputs.journal.shape_count(),
+               inputs.routing_skew) {
   random().shuffle(workload_);
   std::ranges::stable_sort(workload_, std::greater{}, &WeightedShape::weight);
   double total = 0;
@@ -24,12 +24,11 @@ Shape ShapeSource::draw() {
   const auto entry = std::ranges::upper_bound(cumulative_weights_,
                                               random().uniform() * cumulative_weights_.back());
   const Shape& shape = workload_.at(entry - cumulative_weights_.begin()).shape;
-  return campaign_.journal.has_shape(shape) ? sampler_.near(shape, ShapeSampler::Vary::load)
-                                            : shape;
+  return inputs_.journal.has_shape(shape) ? sampler_.near(shape, ShapeSampler::Vary::load) : shape;
 }
 
 double ShapeSource::size_of(const Shape& shape) const {
-  return with_core_shape(campaign_.subject.family.kind, shape, [&](const auto& plain) -> double {
+  return CoreShape::of_shape(inputs_.subject.family, shape).visit([&](const auto& plain) -> double {
     if constexpr (requires { plain.size(); }) {
       return plain.size();
     } else {
@@ -40,8 +39,8 @@ double ShapeSource::size_of(const Shape& shape) const {
 }
 
 bool ShapeSource::worth_measuring(const Shape& shape) const {
-  return !campaign_.journal.has_shape(shape) && campaign_.fits(shape) &&
-         extent_of(campaign_.subject.family, any_tiling_, shape).blocks > 0;
+  return !inputs_.journal.has_shape(shape) && inputs_.limits.fits(shape) &&
+         extent_of(inputs_.subject.family, any_tiling_, shape).blocks > 0;
 }
 
 std::optional<Shape> ShapeSource::next() {
@@ -52,9 +51,9 @@ std::optional<Shape> ShapeSource::next() {
   return std::nullopt;
 }
 
-std::optional<Shape> ShapeSource::next_owed() {
-  while (owed_ < workload_.size()) {
-    const WeightedShape& entry = workload_[owed_++];
+std::optional<Shape> ShapeSource::next_listed() {
+  while (listed_ < workload_.size()) {
+    const WeightedShape& entry = workload_[listed_++];
     if (entry.weight > 0 && worth_measuring(entry.shape)) return entry.shape;
   }
   return std::nullopt;

@@ -8,11 +8,12 @@
 #include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
-#include "tune/anchor_planner.hpp"
-#include "tune/control.hpp"
 #include "tune/fault_log.hpp"
-#include "tune/race_planner.hpp"
+#include "tune/forecast.hpp"
 #include "tune/search.hpp"
+#include "tune/shape_source.hpp"
+#include "tune/speed_monitor.hpp"
+#include "tune/study.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -36,50 +37,35 @@ class Run {
       : measurer_(measurer),
         options_(options),
         subject_(measurer.subject()),
-        journal_(subject_, options.fresh) {}
+        study_(subject_, options) {}
 
   TuneOutcome execute() {
-    const std::size_t reused = journal_.shape_count();
+    const Journal& journal = study_.journal();
+    const std::size_t reused = journal.shape_count();
     check_workload();
     prepare();
-    // A plan, and a table, are made again without a config that is lost on the way.
-    Control control(measurer_, journal_, kRepairShare * options_.budget_s);
-    while (!measure(campaign(), control)) {
-    }
-    if (std::string slowed = control.warning(); !slowed.empty()) warnings_.push_back(slowed);
+    measure();
     Recording recording;
     Table table;
+    // A table is made again without a config that is lost while it is scored.
     do {
-      recording = journal_.recording(ready_);
-      if (recording.trials.empty()) {
-        reject("nothing could be measured: no shape in range fits the memory limit and the budget");
-      }
-      table = fit_table(recording, subject_.device, options_);
-      table.provenance = subject_.provenance;
-      score(table, campaign());
+      if (!options_.recording.empty()) recording = journal.recording(ready());
+      table = study_.fit();
+      score(table);
     } while (drop_new_failures());
     std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
-    if (journal_.lost_some()) {
+    if (journal.lost_some()) {
       warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",
                                       cache_folder().string()));
     }
     if (!options_.recording.empty()) write_file(options_.recording, to_csv(recording));
     return {{make_selector(std::move(table)), std::move(dropped_), std::move(warnings_),
-             journal_.shape_count() - reused, reused, measurer_.clock_s()},
+             journal.shape_count() - reused, reused, measurer_.clock_s()},
             std::move(failure_kinds_)};
   }
 
  private:
-  [[nodiscard]] Campaign campaign() {
-    return {subject_,
-            ready_,
-            [this](const Shape& shape) { return measurer_.fits(shape); },
-            journal_,
-            options_.seed,
-            measurer_.costs(),
-            [this] { return measurer_.clock_s(); },
-            options_.routing_skew};
-  }
+  [[nodiscard]] const std::vector<std::size_t>& ready() const { return study_.inputs().ready; }
 
   [[nodiscard]] double seconds_until(double share) const {
     return share * options_.budget_s - measurer_.clock_s();
@@ -92,25 +78,12 @@ class Run {
     options_.progress({stage, spent_s / (spent_s + seconds_left + 1e-9), seconds_left});
   }
 
-  /// Configs with measurements come first, so that a later run adds to them. The rest are
-  /// shuffled, so that those that a short budget reaches are spread over the space.
-  [[nodiscard]] std::vector<std::size_t> compile_order() const {
-    std::vector<std::size_t> order = pinned_configs(subject_.configs, options_.pins);
-    Random(1).shuffle(order);
-    std::vector<bool> known(subject_.configs.size());
-    for (const Trial& trial : journal_.recording(order).trials) {
-      for (const Timing& timing : trial.timings) known[order[timing.config]] = true;
-    }
-    std::ranges::stable_partition(order, [&](std::size_t config) { return known[config]; });
-    return order;
-  }
-
   void drop(std::size_t config, const Failure& failure) {
     dropped_.push_back({subject_.configs[config], failure.reason});
     failure_kinds_.push_back(failure.kind);
   }
 
-  void drop_known_culprits(std::vector<std::size_t>& order) {
+  void drop_logged_faults(std::vector<std::size_t>& order) {
     const FaultLog log(subject_, timeouts_of(options_));
     for (const auto& [config, failure] : log.read()) {
       if (std::erase(order, config) == 0) continue;
@@ -124,21 +97,21 @@ class Run {
   bool drop_new_failures() {
     const std::size_t before = dropped_.size();
     for (const auto& [config, failure] : measurer_.failures()) {
-      if (std::erase(ready_, config) > 0) drop(config, failure);
+      if (study_.withdraw(config)) drop(config, failure);
     }
     require_a_config();
     return dropped_.size() > before;
   }
 
   void require_a_config() const {
-    if (!ready_.empty()) return;
+    if (!ready().empty()) return;
     fail("none of the {} configs works; [{}]: {}", dropped_.size(),
          to_string(dropped_.front().config), dropped_.front().reason);
   }
 
   void prepare() {
-    std::vector<std::size_t> order = compile_order();
-    drop_known_culprits(order);
+    std::vector<std::size_t> order = study_.candidates();
+    drop_logged_faults(order);
     if (order.empty()) require_a_config();
     const std::vector<ConfigStatus> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
       report("compiling", seconds_until(1));
@@ -146,28 +119,17 @@ class Run {
     });
     for (const ConfigStatus& outcome : outcomes) {
       if (!outcome.failure) {
-        ready_.push_back(outcome.config);
-        journal_.set_resources(outcome.config, outcome.resources);
+        study_.admit(outcome.config, outcome.resources);
       } else {
         drop(outcome.config, outcome.failure);
       }
     }
-    std::ranges::sort(ready_);
     require_a_config();
     if (outcomes.size() < order.size()) {
       warnings_.push_back(fmt::format(
           "the budget left time to compile only {} of {} configs; run again to add more",
           outcomes.size(), order.size()));
     }
-  }
-
-  [[nodiscard]] std::unique_ptr<Planner> make_planner(const Campaign& campaign) const {
-    if (options_.model == Model::wave)
-      return std::make_unique<RacePlanner>(campaign, options_.workload);
-    return std::make_unique<AnchorPlanner>(campaign, options_.waves, options_.intervals,
-                                           options_.loop_anchors.empty()
-                                               ? usual_loop_anchors(subject_.family.kind)
-                                               : options_.loop_anchors);
   }
 
   void check_workload() {
@@ -180,9 +142,10 @@ class Run {
     }
   }
 
-  /// False if it stopped because a config was lost.
-  bool measure(const Campaign& campaign, Control& control) {
-    const std::unique_ptr<Planner> planner = make_planner(campaign);
+  void measure() {
+    study_.set_limits({[this](const Shape& shape) { return measurer_.fits(shape); },
+                       measurer_.costs(), [this] { return measurer_.clock_s(); }});
+    SpeedMonitor monitor(measurer_, study_.journal(), kRepairShare * options_.budget_s);
     const double start_s = measurer_.clock_s();
     // A planner that refits shows what the two fits after it will take: much, with a long journal
     // and few cores.
@@ -193,40 +156,41 @@ class Run {
     };
     for (std::size_t fruitless = 0; fruitless < kMostSkippedShapes;) {
       const double before_s = measurer_.clock_s();
-      const auto request = planner->ask(end_s() - before_s);
+      const auto request = study_.ask(end_s() - before_s);
       if (!request) break;
       const double asked_s = measurer_.clock_s();
       longest_ask_s = std::max(longest_ask_s, asked_s - before_s);
       const std::vector<double> latencies_us =
           measurer_.measure(request->shape, request->configs, request->repeats);
-      control.note(*request, latencies_us, measurer_.clock_s() - asked_s);
-      const std::size_t additions = journal_.additions();
-      planner->tell(latencies_us);
-      if (journal_.additions() > additions) {
-        control.attend(end_s());
-        if (drop_new_failures()) return false;
+      monitor.note(*request, latencies_us, measurer_.clock_s() - asked_s);
+      const std::size_t additions = study_.journal().additions();
+      study_.tell(latencies_us);
+      if (study_.journal().additions() > additions) {
+        monitor.check_speed(end_s());
+        drop_new_failures();
       }
       fruitless = std::ranges::min(latencies_us) == kSkipped ? fruitless + 1 : 0;
       double seconds_left = seconds_until(1);
-      if (const auto done = planner->share_done()) {
+      if (const auto done = study_.share_done()) {
         seconds_left = std::min(seconds_left, (measurer_.clock_s() - start_s) * (1 / *done - 1) +
                                                   (1 - kMeasureEnd) * options_.budget_s);
       }
       report("measuring", seconds_left);
     }
-    control.attend(end_s(), true);
-    drop_new_failures();
-    if (const auto done = planner->share_done(); done && *done < 1) {
+    monitor.check_speed(end_s(), true);
+    if (const auto done = study_.share_done(); done && *done < 1) {
       warnings_.push_back(
           fmt::format("the budget covered {:.0f}% of the sampling plan; run again to go on with it",
                       std::floor(*done * 100)));
     }
-    return true;
+    if (std::string slowed = monitor.warning(); !slowed.empty()) warnings_.push_back(slowed);
+    drop_new_failures();
   }
 
   /// Searches new shapes, and times each pick beside the winner. The table is not fitted again
   /// afterwards, so that its score is its own; the next run uses these shapes.
-  void score(Table& table, const Campaign& campaign) {
+  void score(Table& table) {
+    const PlanInputs& inputs = study_.inputs();
     const double end_s =
         std::min(kScoreEnd * options_.budget_s,
                  measurer_.clock_s() + (kScoreEnd - kMeasureEnd) * options_.budget_s);
@@ -235,8 +199,8 @@ class Run {
     const auto in_subject = match_configs(table.configs, subject_.configs);
     // Curves from the paper's near-square shapes are no guide to which configs are hopeless.
     const bool prune = options_.model == Model::wave;
-    const Forecast forecast(campaign);
-    ShapeSource source(campaign, options_.workload);
+    const Forecast forecast(inputs);
+    ShapeSource source(inputs, options_.workload);
     const std::size_t failures = measurer_.failures().size();
     std::vector<Outcome> outcomes;
     for (std::size_t draws = 0;
@@ -247,17 +211,17 @@ class Run {
       const std::vector<double> times_us = forecast.times_us(*shape);
       const double best_us = least_known(times_us);
       std::vector<std::size_t> runners;
-      double cost_s = campaign.costs.run_s(best_us) * 40 * repeats_for(best_us) / 3;
-      for (std::size_t i = 0; i < ready_.size(); ++i) {
-        if (prune && times_us[i] > kHopeless * best_us && ready_[i] != picked) continue;
-        runners.push_back(ready_[i]);
-        cost_s += campaign.costs.run_s(times_us[i]);
+      double cost_s = inputs.limits.costs.run_s(best_us) * 40 * repeats_for(best_us) / 3;
+      for (std::size_t i = 0; i < ready().size(); ++i) {
+        if (prune && times_us[i] > kHopeless * best_us && ready()[i] != picked) continue;
+        runners.push_back(ready()[i]);
+        cost_s += inputs.limits.costs.run_s(times_us[i]);
       }
       if (measurer_.clock_s() + 1.5 * cost_s > end_s) continue;
 
       const SearchResult found = search(measurer_, *shape, runners);
-      journal_.add(*shape, runners, found.latencies_us);
-      outcomes.push_back(duel(measurer_, *shape, picked, runners, found));
+      study_.observe(*shape, runners, found.latencies_us);
+      outcomes.push_back(time_beside_best(measurer_, *shape, picked, runners, found));
       if (measurer_.failures().size() > failures) return;
       report("scoring", end_s - measurer_.clock_s());
     }
@@ -270,8 +234,7 @@ class Run {
   Measurer& measurer_;
   const TuneOptions& options_;
   const Subject& subject_;
-  Journal journal_;
-  std::vector<std::size_t> ready_;
+  Study study_;
   std::vector<DroppedConfig> dropped_;
   std::vector<Failure::Kind> failure_kinds_;
   std::vector<std::string> warnings_;

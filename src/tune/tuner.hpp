@@ -1,4 +1,4 @@
-// One tuning run: prepare, measure, fit, score.
+// One tuning run: a loop that measures what a study asks for, within a budget.
 #pragma once
 
 #include "tune/measurer.hpp"

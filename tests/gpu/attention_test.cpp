@@ -1,7 +1,5 @@
 #include "gpu/arrays.hpp"
-#include "ops/attention/default_rule.hpp"
 #include "ops/attention/launch.hpp"
-#include "ops/attention/tunable.hpp"
 
 namespace wavetune::test {
 namespace {
@@ -190,10 +188,9 @@ TEST_F(AttentionKernel, EachPathOnSmallShapes) {
 
 TEST_F(AttentionKernel, EveryConfigOfTheSpaceAndTheRuleIsRightInFp16) {
   for (const int head_dim : {64, 128}) {
-    CudaKernel kernel = tunable_attention(device_, DataType::fp16, head_dim);
-    const AttentionRule rule(device_, head_dim);
-    for (const AttentionVariant& variant : rule.variants())
-      kernel.configs.push_back(variant.config());
+    const Target target{device_, DataType::fp16, {{"head_dim", head_dim}}};
+    CudaKernel kernel = attention_op.tunable(target);
+    std::ranges::copy(attention_rule(target).configs, std::back_inserter(kernel.configs));
     expect_all_admitted(kernel);
   }
 }

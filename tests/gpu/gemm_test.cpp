@@ -1,11 +1,9 @@
 #include <thread>
 
 #include "gpu/arrays.hpp"
-#include "ops/built_in.hpp"
-#include "ops/gemm/default_rule.hpp"
 #include "ops/gemm/launch.hpp"
-#include "ops/gemm/space.hpp"
-#include "ops/gemm/tunable.hpp"
+#include "ops/tables.hpp"
+#include "store/files.hpp"
 
 namespace wavetune::test {
 namespace {
@@ -103,11 +101,13 @@ class GemmKernel : public OnHopper {
 };
 
 TEST_F(GemmKernel, EveryConfigOfTheSpaceIsRightInFp16) {
-  expect_all_admitted(tunable_gemm(device_, DataType::fp16, gemm_space(device_)));
+  expect_all_admitted(gemm_op.tunable({device_, DataType::fp16}));
 }
 
 TEST_F(GemmKernel, EveryConfigOfTheDefaultRuleIsRight) {
-  expect_all_admitted(tunable_gemm(device_, DataType::bf16, DefaultRule(device_).variants()));
+  CudaKernel kernel = gemm_op.tunable({device_});
+  kernel.configs = gemm_rule({device_}).configs;
+  expect_all_admitted(kernel);
 }
 
 TEST_F(GemmKernel, RaggedEdgesStridesAndBias) {
@@ -184,13 +184,21 @@ TEST_F(GemmKernel, ThePublicCallUsesTheShippedTableFromAnyThread) {
   Product product({300, 1024, 520}, DataType::bf16, true);
   std::jthread([&, arguments = product.poisoned()] { gemm(arguments); }).join();
   EXPECT_EQ(product.wrong_elements(), 0);
-  const DefaultRule rule(device_);
-  if (const auto table = BuiltIn().shipped_table(device_)) {
+  if (const auto table = shipped_table(gemm_op, {device_})) {
     EXPECT_EQ(Gemm().config(300, 1024, 520),
-              table->configs()[table->select(GemmShape{300, 1024, 520}).config]);
+              table->selector.configs()[table->selector.select(GemmShape{300, 1024, 520}).config]);
   }
   EXPECT_EQ(Gemm(Untuned()).config(300, 1024, 520),
-            rule.variants()[rule.pick(300, 1024, 520)].config());
+            gemm_op.default_config({device_}, {300, 1024, 520}));
+}
+
+TEST_F(GemmKernel, ADamagedCachedTableIsPassedOverAndAnotherOpsIsRefused) {
+  const Config usual = Gemm().config(300, 1024, 520);
+  create_directories(installed_table("gemm", device_).parent_path());
+  write_file(installed_table("gemm", device_), "{\"format\": ");
+  EXPECT_EQ(Gemm().config(300, 1024, 520), usual);
+  EXPECT_THAT([] { Gemm(source_file("tables/attention-h100.json")); },
+              rejects("a table for attention, not for gemm"));
 }
 
 TEST_F(GemmKernel, ATunedTableIsFoundAndRunsInAGraphOnTheCallersStream) {

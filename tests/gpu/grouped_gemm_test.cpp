@@ -2,7 +2,6 @@
 
 #include "gpu/arrays.hpp"
 #include "ops/grouped_gemm/launch.hpp"
-#include "ops/grouped_gemm/tunable.hpp"
 #include "ops/reference.hpp"
 
 namespace wavetune::test {
@@ -123,7 +122,7 @@ TEST_F(GroupedKernel, EachPathOnSmallShapes) {
 }
 
 TEST_F(GroupedKernel, EveryConfigOfTheSpaceIsRightInFp16) {
-  expect_all_admitted(tunable_grouped_gemm(device_, DataType::fp16));
+  expect_all_admitted(grouped_gemm_op.tunable({device_, DataType::fp16, {{"gated", 0}}}));
 }
 
 TEST_F(GroupedKernel, SkewedAndEmptyExpertsStridesAndSwiglu) {

@@ -75,3 +75,22 @@ def check_attention(op=ops.attention, ranges=None, q_len=37, kv_len=90, head_dim
         with Poison():
             got = op(q, k, v, causal, 0.2, key_ranges)
         assert_close(got, wanted[causal])
+
+
+def check_query_ranges(op=ops.attention, **like):
+    """Each sequence must give what it gives alone, and the padding zeros."""
+    queries, keys = [(3, 37), (0, 1), (20, 20), (5, 30)], [(0, 90), (7, 80), (0, 9), (40, 50)]
+    q, k, v = (torch.randn(4, heads, n, 64, **like) for heads, n in ((4, 37), (2, 90), (2, 90)))
+    for causal in (True, False):
+        wanted = torch.zeros_like(q, dtype=torch.float64)
+        for b, ((first, last), (begin, end)) in enumerate(zip(queries, keys, strict=True)):
+            own_k, own_v = (x[b, :, begin:end].double().repeat_interleave(2, 0) for x in (k, v))
+            scores = q[b, :, first:last].double() @ own_k.mT / 8
+            hidden = torch.ones_like(scores, dtype=torch.bool).triu(end - begin - last + first + 1)
+            weights = scores.masked_fill(hidden & causal, -math.inf).softmax(-1).nan_to_num()
+            wanted[b, :, first:last] = weights @ own_v
+            q[b, :, :first] = q[b, :, last:] = math.nan
+        ranges = (torch.tensor(each, device=q.device).T for each in (keys, queries))
+        with Poison():
+            got = op(q, k, v, causal, None, *ranges)
+        assert_close(got, wanted)

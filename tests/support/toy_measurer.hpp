@@ -11,10 +11,10 @@ namespace wavetune::test {
 /// Answers from a recording's own formula, on a clock that only measuring moves.
 class ToyMeasurer final : public detail::Measurer {
  public:
-  explicit ToyMeasurer(std::string fingerprint = "toy")
+  explicit ToyMeasurer(std::string fingerprint = "toy", std::string compiler = "")
       : subject_{toy_custom_recording().family,
                  detail::named_device("h100"),
-                 {"toy", std::move(fingerprint), "", "", ""},
+                 {"toy", std::move(fingerprint), std::move(compiler), "", ""},
                  toy_custom_recording().configs} {}
 
   [[nodiscard]] const detail::Subject& subject() const override { return subject_; }

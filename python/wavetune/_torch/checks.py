@@ -45,7 +45,7 @@ def check_moe(
 
 
 def check_attention(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, key_ranges: torch.Tensor | None
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **ranges: torch.Tensor | None
 ) -> None:
     _require_shape("q", q, "batch, heads, q_len, head_dim", None, None, None, None)
     batch, heads, _, head_dim = q.shape
@@ -53,9 +53,10 @@ def check_attention(
     _require_shape("v", v, "batch, kv_heads, kv_len, any", *k.shape[:3], None)
     if k.shape[1] == 0 or heads % k.shape[1] != 0:
         raise InputError(f"heads ({heads}) must be a multiple of kv_heads ({k.shape[1]})")
-    if key_ranges is not None:
-        _require_shape("key_ranges", key_ranges, "2, batch", 2, batch)
-        _require_indices("key_ranges", key_ranges)
+    for name, pair in ranges.items():
+        if pair is not None:
+            _require_shape(name, pair, "2, batch", 2, batch)
+            _require_indices(name, pair)
 
 
 def check_paged_lengths(query_starts: torch.Tensor, kv_lens: torch.Tensor, sequences: int) -> None:

@@ -65,15 +65,24 @@ def _run(op: str, arguments: tuple[Any, ...]) -> torch.Tensor:
     return _fall_back(op, reason, arguments)
 
 
+def _only_adds_attributes(kind: type) -> bool:
+    return issubclass(kind, torch.nn.Parameter) and all(
+        getattr(kind, hook) is getattr(torch.nn.Parameter, hook)
+        for hook in ("__torch_function__", "__torch_dispatch__")
+    )
+
+
 def obstacle(arguments: tuple[Any, ...]) -> str | None:
     """Why only PyTorch's own operators would do for this call."""
     gradients = torch.is_grad_enabled()
     for argument in arguments:
-        if type(argument) in _OWN_TYPES:
-            if gradients and argument.requires_grad:
-                return "it has no backward pass; use torch.no_grad() or torch.inference_mode()"
-        elif argument is not None and isinstance(argument, torch.Tensor):
-            return "it takes no subclasses of Tensor"
+        if type(argument) not in _OWN_TYPES:
+            if not isinstance(argument, torch.Tensor):
+                continue
+            if not _only_adds_attributes(type(argument)):
+                return "it takes no subclasses of Tensor that may change what an operator does"
+        if gradients and argument.requires_grad:
+            return "it has no backward pass; use torch.no_grad() or torch.inference_mode()"
     if torch.is_autocast_enabled() and arguments[0].dtype != torch.get_autocast_dtype("cuda"):
         return "autocast would change the dtype"
     return None
@@ -130,6 +139,7 @@ _register(
 )
 _register(
     "attention",
-    "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? key_ranges",
+    "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? key_ranges, "
+    "Tensor? query_ranges=None",
     _attention_like,
 )

@@ -5,12 +5,18 @@ import torch
 from wavetune import _core
 from wavetune._core import InputError
 
-_IS_FP16 = {torch.bfloat16: False, torch.float16: True}
+_TYPES = {torch.bfloat16: _core.DATA_TYPES["bf16"], torch.float16: _core.DATA_TYPES["fp16"]}
+_LAYER = "type tokens top_k experts hidden width"
+_STRIDES = " ".join(
+    f"{tensor}_strides.{axis}"
+    for tensor in ("q", "k", "v", "out")
+    for axis in ("batch", "head", "token")
+)
 
 
-def _is_fp16(dtype: torch.dtype) -> bool:
+def type_code(dtype: torch.dtype) -> int:
     try:
-        return _IS_FP16[dtype]
+        return _TYPES[dtype]
     except KeyError:
         raise InputError(f"the kernels take bfloat16 or float16, not {dtype}") from None
 
@@ -37,13 +43,30 @@ class Hopper:
     """For one GPU."""
 
     def __init__(self, device: int, tuned: bool) -> None:
-        self._kernels = _core.Kernels(device, tuned)
+        self.kernels = _core.Kernels(device, tuned)
+        bind = self.kernels.bind
+        self._gemm = bind("gemm", "type a b bias c m n k lda ldb")
+        self._swiglu = bind("swiglu", "type gate up out count")
+        self._grouped = bind(
+            "grouped_gemm", "type a b ends c rows experts n k lda b_expert_stride ldb"
+        )
+        self._workspace_bytes = bind("moe_workspace_bytes", _LAYER)
+        self._moe = bind(
+            "moe",
+            f"{_LAYER} x w_gate_up w_down topk_ids topk_weights out workspace workspace_bytes "
+            "ldx id_bytes weights_type",
+        )
+        self._attention = bind(
+            "attention",
+            f"type q k v out {_STRIDES} batch heads kv_heads q_len kv_len head_dim causal scale "
+            "keys.begin keys.end queries.begin queries.end",
+        )
         self._device = device
         # A Stream object costs several times as much to get.
         self._stream = torch._C._cuda_getCurrentRawStream
 
     def warm_up(self, dtype: torch.dtype) -> None:
-        self._kernels.warm_up(_is_fp16(dtype))
+        self.kernels.warm_up(type_code(dtype))
 
     def _require_beside(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
         if tensor.dtype is not dtype or tensor.get_device() != self._device:
@@ -53,7 +76,7 @@ class Hopper:
         self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         dtype, shape = x.dtype, x.shape
-        fp16 = _is_fp16(dtype)
+        code = type_code(dtype)
         self._require_beside(weight, dtype)
         weight_shape = weight.shape
         if len(weight_shape) != 2 or not shape or shape[-1] != weight_shape[1] or not shape[-1]:
@@ -72,35 +95,32 @@ class Hopper:
                 raise InputError("bias must be a dense vector with a value for each row of weight")
             bias_address = bias.data_ptr()
         out = x.new_empty((*shape[:-1], n))
-        self._kernels.gemm(
-            x.data_ptr(), weight.data_ptr(), bias_address, out.data_ptr(),
-            x.numel() // k, n, k, lda, ldb, fp16, self._stream(self._device),
+        self._gemm(
+            self._stream(self._device), code, x.data_ptr(), weight.data_ptr(), bias_address,
+            out.data_ptr(), x.numel() // k, n, k, lda, ldb,
         )  # fmt: skip
         return out
 
     def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-        fp16 = _is_fp16(gate.dtype)
+        code = type_code(gate.dtype)
         self._require_beside(up, gate.dtype)
         if gate.shape != up.shape or not (gate.is_contiguous() and up.is_contiguous()):
             raise InputError("gate and up must be contiguous and of one shape")
         out = torch.empty_like(gate)
-        self._kernels.swiglu(
-            gate.data_ptr(), up.data_ptr(), out.data_ptr(), out.numel(), fp16,
-            self._stream(self._device),
-        )  # fmt: skip
+        arrays = gate.data_ptr(), up.data_ptr(), out.data_ptr()
+        self._swiglu(self._stream(self._device), code, *arrays, out.numel())
         return out
 
     def grouped_mm(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
-        fp16 = _is_fp16(a.dtype)
+        code = type_code(a.dtype)
         a, ends = _activations(a), ends.int().contiguous()
         self._require_beside(b, a.dtype)
         self._require_beside(ends, torch.int32)
         _require_rows("b", b)
-        experts, n, k = b.shape
-        out = a.new_empty(len(a), n)
-        self._kernels.grouped_gemm(
-            a.data_ptr(), b.data_ptr(), ends.data_ptr(), out.data_ptr(), experts, len(a), n, k,
-            (a.stride(0), *b.stride()[:2]), fp16, self._stream(self._device),
+        out = a.new_empty(len(a), b.shape[1])
+        self._grouped(
+            self._stream(self._device), code, a.data_ptr(), b.data_ptr(), ends.data_ptr(),
+            out.data_ptr(), len(a), *b.shape, a.stride(0), *b.stride()[:2],
         )  # fmt: skip
         return out
 
@@ -112,7 +132,7 @@ class Hopper:
         topk_ids: torch.Tensor,
         topk_weights: torch.Tensor,
     ) -> torch.Tensor:
-        fp16 = _is_fp16(x.dtype)
+        code = type_code(x.dtype)
         for matrices in (w_gate_up, w_down):
             self._require_beside(matrices, x.dtype)
             if not matrices.is_contiguous():
@@ -122,13 +142,13 @@ class Hopper:
         weights = (topk_weights.float() if float_weights else topk_weights).contiguous()
         for routing in (ids, weights):
             self._require_beside(routing, routing.dtype)
-        sizes = (*ids.shape, *w_down.shape)
+        layer = (code, *ids.shape, *w_down.shape)
         out = x.new_empty(x.shape)
-        workspace = x.new_empty(_core.moe_workspace_bytes(sizes), dtype=torch.uint8)
+        workspace = x.new_empty(self._workspace_bytes(0, *layer), dtype=torch.uint8)
         arrays = [t.data_ptr() for t in (x, w_gate_up, w_down, ids, weights, out, workspace)]
-        self._kernels.moe(
-            arrays, sizes, x.stride(0), ids.element_size(), float_weights, fp16,
-            self._stream(self._device),
+        self._moe(
+            self._stream(self._device), *layer, *arrays, len(workspace), x.stride(0),
+            ids.element_size(), _core.DATA_TYPES["fp32"] if float_weights else code,
         )  # fmt: skip
         return out
 
@@ -140,8 +160,9 @@ class Hopper:
         causal: bool,
         scale: float | None,
         key_ranges: torch.Tensor | None,
+        query_ranges: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        fp16 = _is_fp16(q.dtype)
+        code = type_code(q.dtype)
         batch, heads, q_len, head_dim = q.shape
         self._require_beside(k, q.dtype)
         self._require_beside(v, q.dtype)
@@ -149,17 +170,20 @@ class Hopper:
             raise InputError("v must have the head size of q and k")
         if scale is not None and not scale > 0:
             raise InputError("scale must be above 0")
-        ranges = [0, 0]
-        if key_ranges is not None:
-            key_ranges = key_ranges.int().contiguous()
-            self._require_beside(key_ranges, torch.int32)
-            ranges = [key_ranges.data_ptr(), key_ranges.data_ptr() + 4 * batch]
-        out = q.new_empty(batch, q_len, heads, head_dim).transpose(1, 2)
+        ranges = [r if r is None else r.int().contiguous() for r in (key_ranges, query_ranges)]
+        bounds = []
+        for pair in ranges:
+            if pair is not None:
+                self._require_beside(pair, torch.int32)
+            bounds += [0, 0] if pair is None else [pair.data_ptr(), pair.data_ptr() + 4 * batch]
+        # The kernel does not write the queries outside the ranges.
+        allocate = q.new_empty if query_ranges is None else q.new_zeros
+        out = allocate(batch, q_len, heads, head_dim).transpose(1, 2)
         tensors = _activations(q), _activations(k), _activations(v), out
-        self._kernels.attention(
-            [t.data_ptr() for t in tensors] + ranges,
-            (batch, heads, k.shape[1], q_len, k.shape[2], head_dim),
-            [t.stride()[:3] for t in tensors],
-            bool(causal), scale or 0.0, fp16, self._stream(self._device),
+        self._attention(
+            self._stream(self._device), code, *(t.data_ptr() for t in tensors),
+            *(stride for t in tensors for stride in t.stride()[:3]),
+            batch, heads, k.shape[1], q_len, k.shape[2], head_dim, causal,
+            float(scale or 0), *bounds,
         )  # fmt: skip
         return out

@@ -46,20 +46,22 @@ def attention(
     causal: bool,
     scale: float | None,
     key_ranges: torch.Tensor | None,
+    query_ranges: torch.Tensor | None = None,
 ) -> torch.Tensor:
     q_len, kv_len = q.shape[2], k.shape[2]
     causal = causal and q_len > 1
-    if key_ranges is None and (not causal or q_len == kv_len):
+    if key_ranges is None and query_ranges is None and (not causal or q_len == kv_len):
         return functional.scaled_dot_product_attention(
             q, k, v, is_causal=causal, scale=scale, enable_gqa=True
         )
     keys = torch.arange(kv_len, device=q.device)[:, None]
     begin, end = (0, kv_len) if key_ranges is None else key_ranges[:, :, None, None, None]
     inside = (keys >= begin) & (keys < end)
-    seen = inside.mT
+    queries = torch.arange(q_len, device=q.device)[:, None]
+    first, last = (0, q_len) if query_ranges is None else query_ranges[:, :, None, None, None]
+    seen = inside.mT & (queries >= first) & (queries < last)
     if causal:
-        later_queries = torch.arange(q_len - 1, -1, -1, device=q.device)[:, None]
-        seen = seen & (end - later_queries > keys.T)
+        seen = seen & (end - (last - 1 - queries) > keys.T)
     # Keys outside the ranges may hold NaN, and so may the result of a query that sees nothing.
     k, v = torch.where(inside, k, 0), torch.where(inside, v, 0)
     out = functional.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)

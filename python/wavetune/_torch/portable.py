@@ -48,8 +48,9 @@ class Portable:
         causal: bool,
         scale: float | None,
         key_ranges: torch.Tensor | None,
+        query_ranges: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        if key_ranges is not None:
-            raise InputError("the Triton kernel takes no key_ranges")
+        if key_ranges is not None or query_ranges is not None:
+            raise InputError("the Triton kernel takes no key_ranges or query_ranges")
         with torch.cuda.device(self._device):
             return kernels.attention(q, k, v, causal, scale)

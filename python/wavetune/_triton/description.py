@@ -12,7 +12,7 @@ from wavetune._options import TuneOptions, read_options
 from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.mapping import Source, read_axes, shape_reader
 from wavetune._triton.signature import Key, Signature
-from wavetune._triton.space import TILES, Space
+from wavetune._triton.space import Space, tile_names
 
 
 class Description:
@@ -32,7 +32,7 @@ class Description:
     ) -> None:
         self.kernel = Kernel(function)
         self.family = as_family(family)
-        known = [*dimension_names(self.family), *(TILES if self.family.kind != "custom" else ())]
+        known = [*dimension_names(self.family), *tile_names(self.family)]
         for name in names:
             if name not in known:
                 raise InputError(f"names has {name!r}; its keys can be {', '.join(known)}")

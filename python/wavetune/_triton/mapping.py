@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 from wavetune._core import InputError
-from wavetune._family import Dimension, Family
+from wavetune._family import Dimension, Family, descriptor_of
 from wavetune._triton.kernel import Arguments, Kernel
 
 Source = str | int | Callable[..., int]
@@ -86,12 +86,13 @@ def _namesake(kernel: Kernel, name: str) -> str:
 
 
 def _role(family: Family, dimension: Dimension) -> Role:
-    if family.kind == "custom":
+    role = descriptor_of(family.kind).roles.get(dimension.name)
+    if role is None:
         leads = dimension == family.dimensions[0] and len(family.dimensions) > 1
         return Role.FREE if leads else Role.CONTIGUOUS
-    if dimension.name in ("head_dim", "causal"):
+    if role in ("compiled", "flag"):
         return Role.FIXED
-    return Role.CONTIGUOUS if dimension.name in ("n", "k") else Role.FREE
+    return Role.CONTIGUOUS if role == "width" else Role.FREE
 
 
 def read_axes(kernel: Kernel, family: Family, names: Mapping[str, Source]) -> list[Axis]:

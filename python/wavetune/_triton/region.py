@@ -9,7 +9,14 @@ from dataclasses import replace
 
 from wavetune import _core
 from wavetune._core import class_of
-from wavetune._family import Dimension, Shape, flat_shape, named_shape
+from wavetune._family import (
+    Dimension,
+    Shape,
+    descriptor_of,
+    dimension_names,
+    flat_shape,
+    named_shape,
+)
 from wavetune._triton.description import Description
 from wavetune._triton.mapping import ALIGNMENT, Axis, Role
 from wavetune._triton.signature import ALIGNED, ONE
@@ -17,8 +24,6 @@ from wavetune._triton.signature import ALIGNED, ONE
 _DRAWS = 2000
 # Every usual tile divides it.
 _ROUND = 512
-# Free, but the same at every call in one model.
-_OF_THE_MODEL = ("heads", "kv_heads", "experts")
 
 
 def _multiples(dimension: Dimension, step: int) -> range:
@@ -42,6 +47,7 @@ class Region:
         self.call = call
         self._description = description
         self._axes = description.axes
+        self._descriptor = descriptor_of(description.family.kind)
         self._limit = memory_limit_bytes
         self._classes = {
             axis.name: class_of(call[axis.name])
@@ -70,8 +76,8 @@ class Region:
         return Dimension(name, min(low, value or low), max(high, value, multiple), multiple)
 
     def size_of(self, shape: Shape) -> float:
-        """Bytes at two an element; for a custom family, only an order."""
-        if self.family.kind == "custom":
+        """Bytes at two an element; for a family without a tile, only an order."""
+        if not self._descriptor.tile:
             return math.prod(shape.values())
         return _core.footprint_bytes(self.family.kind, flat_shape(self.family, shape))
 
@@ -80,12 +86,14 @@ class Region:
             all(class_of(shape[name]) == wanted for name, wanted in self._classes.items())
             and all(shape[a] == shape[b] for a, b in self._ties)
             and all(shape[a.name] == self.call[a.name] for a in self._axes if a.role is Role.FIXED)
-            and (self.family.kind == "custom" or self.size_of(shape) <= self._limit)
+            and (not self._descriptor.tile or self.size_of(shape) <= self._limit)
         )
 
     def whole(self, sizes: Shape) -> Shape:
         """With rows for each expert."""
-        plain = {name: value for name, value in sizes.items() if name != "group_rows"}
+        plain = {
+            name: value for name, value in sizes.items() if name != self._descriptor.list_column
+        }
         return named_shape(self.family, flat_shape(self.family, plain))
 
     def samples(self, count: int) -> list[Shape]:
@@ -98,16 +106,17 @@ class Region:
         shape = shape | changes
         for a, b in self._ties:
             shape[a] = shape[b] = changes.get(a, shape[b])
-        if shape.get("causal") and self.family.kind == "attention":
-            step = self.family.dimensions[4].multiple * ALIGNMENT
-            shape["kv_len"] += max(-(-(shape["q_len"] - shape["kv_len"]) // step), 0) * step
+        point = [shape[name] for name in dimension_names(self.family)]
+        for dimension, least in zip(
+            self.family.dimensions, _core.mend(self.family.kind, point), strict=True
+        ):
+            step = dimension.multiple * ALIGNMENT
+            shape[dimension.name] += max(-(-(least - shape[dimension.name]) // step), 0) * step
         return self.whole(shape)
 
     def alignments(self, dimension: Dimension, also_round: bool = False) -> list[int]:
         """A small value of each kind that Triton compiles apart, and one that most tiles divide."""
-        if dimension.min == dimension.max or (
-            dimension.name in _OF_THE_MODEL and self.family.kind != "custom"
-        ):
+        if dimension.min == dimension.max or self._descriptor.roles.get(dimension.name) == "count":
             return [self.call[dimension.name]]
         wanted = self._classes.get(dimension.name)
         least = _multiples(dimension, dimension.multiple)[:_ROUND]

@@ -11,11 +11,11 @@ import triton
 
 from wavetune import _core
 from wavetune._core import InputError
-from wavetune._family import Family, describe, dimension_names
+from wavetune._family import Family, describe, descriptor_of, dimension_names
 from wavetune._triton.kernel import Arguments, Kernel, source_of
 from wavetune._triton.mapping import Source
 
-TILES = ("block_m", "block_n", "block_k", "split_k", "cluster_m", "cluster_n")
+_TILES = ("block_m", "block_n", "block_k", "split_k", "cluster_m", "cluster_n")
 _WORD = re.compile(r"\w+")
 
 Row = dict[str, int | str]
@@ -26,6 +26,12 @@ def _cell(value: object) -> int | str:
         return int(value)
     # A recording would read 2.0 back as an integer.
     return f"{value}f" if isinstance(value, float) else source_of(value)
+
+
+def tile_names(family: Family) -> list[str]:
+    """The keys of `names` that stand for a config's parameters."""
+    own = descriptor_of(family.kind).tile
+    return list(dict.fromkeys([*_TILES, *own])) if own else []
 
 
 class Space:
@@ -63,7 +69,7 @@ class Space:
 
     def _name_columns(self, names: Mapping[str, Source]) -> dict[str, Source]:
         """Each of a table's parameters, with the config's parameter or constexpr that it holds."""
-        columns = {t: names[t] for t in TILES if t in names and self.family.kind != "custom"}
+        columns = {t: names[t] for t in tile_names(self.family) if t in names}
         constants = sorted(self._kernel.constexprs - self._kernel.from_heuristics)
         for tile, source in columns.items():
             if not isinstance(source, int) and source not in (*self.parameters, *constants):
@@ -78,9 +84,9 @@ class Space:
         used = _WORD.findall(f"{self.family.blocks} {self.family.loops} {self.family.bytes}")
         spare = set(constants) - {*self.parameters, *dimension_names(self.family)}
         columns |= {name: name for name in used if name in spare}
-        if self.family.kind == "custom" or len(self.configs) == 1:
+        if len(self.configs) == 1:
             return columns
-        for tile in TILES[: 2 if self.family.kind == "attention" else 3]:
+        for tile in (t for t, required in descriptor_of(self.family.kind).tile.items() if required):
             namesakes = [c for c in constants if _core.parameter_name(self.family, c) == tile]
             if tile not in columns and not namesakes:
                 raise InputError(

@@ -3,12 +3,11 @@
 #include <array>
 #include <limits>
 
+#include "family/core_shape.hpp"
 #include "measure/simulator/dispatch.hpp"
 
 namespace wavetune::detail {
 namespace {
-
-using Kind = Family::Kind;
 
 struct Rates {
   std::string_view device;
@@ -52,25 +51,25 @@ struct Iteration {
   double loaded_bytes;
 };
 
-Iteration iteration_of(Kind family, const Config& config, double head_dim) {
+Iteration iteration_of(Mapping mapping, const Config& config, double head_dim) {
   const auto m = static_cast<double>(config.at("block_m"));
   const auto n = static_cast<double>(config.at("block_n"));
   // The softmax between attention's two products costs about a third as much again.
-  if (family == Kind::attention) return {5.3 * m * n * head_dim, 2 * n * head_dim * kElementBytes};
+  if (mapping == Mapping::attention)
+    return {5.3 * m * n * head_dim, 2 * n * head_dim * kElementBytes};
   const auto k = static_cast<double>(config.at("block_k"));
   return {2 * m * n * k, (m + n) * k * kElementBytes};
 }
 
-/// A GEMM is one group.
-std::vector<Block> product_blocks(ShapeView shape, const Config& config, std::size_t& strips) {
+std::vector<Block> blocks_of(const core::Grouped& shape, const Config& config,
+                             std::size_t& strips) {
   const std::int64_t tile_m = config.at("block_m");
   const std::int64_t tile_n = config.at("block_n");
-  const std::int64_t n = shape[shape.size() - 2];
-  const std::int64_t k = shape.back();
-  const std::int64_t iterations = ceil_div(k, config.at("block_k"));
-  const double line_bytes = static_cast<double>(k) * kElementBytes;
+  const std::int64_t n = shape.n;
+  const std::int64_t iterations = ceil_div(shape.k, config.at("block_k"));
+  const double line_bytes = static_cast<double>(shape.k) * kElementBytes;
   std::vector<Block> blocks;
-  for (const std::int64_t m : shape.first(shape.size() - 2)) {
+  for (const std::int64_t m : std::span(shape.rows, shape.count)) {
     const std::size_t first_row_strip = strips;
     const std::size_t first_column_strip = strips + ceil_div(m, tile_m);
     strips = first_column_strip + ceil_div(n, tile_n);
@@ -91,27 +90,54 @@ std::vector<Block> product_blocks(ShapeView shape, const Config& config, std::si
   return blocks;
 }
 
-std::vector<Block> attention_blocks(ShapeView shape, const Config& config, std::size_t& strips) {
+std::vector<Block> blocks_of(const core::Gemm& shape, const Config& config, std::size_t& strips) {
+  const auto rows = static_cast<std::int32_t>(shape.m);
+  return blocks_of(core::Grouped::of_rows(&rows, 1, shape.n, shape.k), config, strips);
+}
+
+std::vector<Block> blocks_of(const core::Custom& /*shape*/, const Config& /*config*/,
+                             std::size_t& /*strips*/) {
+  return {};
+}
+
+std::vector<Block> blocks_of(const core::Attention& shape, const Config& config,
+                             std::size_t& strips) {
   const std::int64_t tile_m = config.at("block_m");
   const std::int64_t tile_n = config.at("block_n");
-  const std::int64_t queries = shape[3];
-  const std::int64_t keys = shape[4];
-  const double token_bytes = static_cast<double>(shape[5]) * kElementBytes;
-  strips = shape[0] * shape[2];
+  const std::int64_t queries = shape.q_len;
+  const std::int64_t keys = shape.kv_len;
+  const double token_bytes = static_cast<double>(shape.head_dim) * kElementBytes;
+  strips = shape.batch * shape.kv_heads;
   std::vector<Block> blocks;
-  for (std::int64_t head = 0; head < shape[0] * shape[1]; ++head) {
-    const Strip keys_and_values{static_cast<std::size_t>(head / (shape[1] / shape[2])),
+  for (std::int64_t head = 0; head < shape.batch * shape.heads; ++head) {
+    const Strip keys_and_values{static_cast<std::size_t>(head / (shape.heads / shape.kv_heads)),
                                 2 * static_cast<double>(keys) * token_bytes};
     for (std::int64_t first = 0; first < queries; first += tile_m) {
       const std::int64_t end = std::min(first + tile_m, queries);
       const double own_bytes = static_cast<double>(end - first) * token_bytes;
-      blocks.push_back({ceil_div(shape[6] != 0 ? keys - queries + end : keys, tile_n),
+      blocks.push_back({ceil_div(shape.causal != 0 ? keys - queries + end : keys, tile_n),
                         {{keys_and_values, {strips++, own_bytes}}},
                         own_bytes});
     }
   }
   return blocks;
 }
+
+template <typename... Sides>
+double product(Sides... sides) {
+  return (static_cast<double>(sides) * ...);
+}
+
+double elements_of(const core::Gemm& x) {
+  return product(x.m, x.n) + product(x.m, x.k) + product(x.n, x.k);
+}
+double elements_of(const core::Grouped& x) {
+  return product(x.total, x.n) + product(x.total, x.k) + product(x.experts, x.n, x.k);
+}
+double elements_of(const core::Attention& x) {
+  return product(2, x.batch, x.head_dim, product(x.heads, x.q_len) + product(x.kv_heads, x.kv_len));
+}
+double elements_of(const core::Custom& /*shape*/) { return 0; }
 
 /// Device memory behind a cache that holds whatever was touched within its last `capacity` bytes.
 class MemoryBus {
@@ -149,23 +175,27 @@ SimulatedGpu::SimulatedGpu(std::string_view name) : device_(named_device(name)) 
   device_.name = std::string(kSimulated) + device_.name;
 }
 
-Resources SimulatedGpu::resources(Kind family, const Config& config, int warp_threads) {
+Resources SimulatedGpu::resources(Mapping mapping, const Config& config, int warp_threads) {
   const std::int64_t sums =
-      config.at("block_m") * (config.at("block_n") + (family == Kind::attention ? kHeadSize : 0));
-  const double stage_bytes = iteration_of(family, config, kHeadSize).loaded_bytes;
+      config.at("block_m") *
+      (config.at("block_n") + (mapping == Mapping::attention ? kHeadSize : 0));
+  const double stage_bytes = iteration_of(mapping, config, kHeadSize).loaded_bytes;
   return {
       .registers = static_cast<int>(40 + sums / (config.at("num_warps") * warp_threads)),
       .shared_bytes = static_cast<int>(stage_bytes * static_cast<double>(config.at("num_stages")))};
 }
 
-double SimulatedGpu::run_us(Kind family, ShapeView shape, const Config& config,
+double SimulatedGpu::run_us(const Family& family, ShapeView shape, const Config& config,
                             Random& random) const {
+  const Mapping mapping = descriptor_of(family).mapping;
   std::size_t strips = 0;
-  const std::vector<Block> blocks = family == Kind::attention
-                                        ? attention_blocks(shape, config, strips)
-                                        : product_blocks(shape, config, strips);
-  const Iteration iteration =
-      iteration_of(family, config, family == Kind::attention ? static_cast<double>(shape[5]) : 0);
+  double head_dim = 0;
+  const std::vector<Block> blocks =
+      CoreShape::of_shape(family, shape).visit([&](const auto& plain) {
+        if constexpr (requires { plain.head_dim; }) head_dim = static_cast<double>(plain.head_dim);
+        return blocks_of(plain, config, strips);
+      });
+  const Iteration iteration = iteration_of(mapping, config, head_dim);
   const auto warps = static_cast<double>(config.at("num_warps"));
   // Tensor cores want large tiles per warp, and an SM can load only so fast.
   const double warp_tile = static_cast<double>(config.at("block_m") * config.at("block_n")) / warps;
@@ -178,7 +208,7 @@ double SimulatedGpu::run_us(Kind family, ShapeView shape, const Config& config,
 
   MemoryBus bus(strips, static_cast<double>(device_.l2_bytes), bytes_per_us_);
   std::vector<double> sm_free_us(device_.sms);
-  const int slots = resident_blocks(device_, resources(family, config, device_.warp_threads),
+  const int slots = resident_blocks(device_, resources(mapping, config, device_.warp_threads),
                                     config.at("num_warps"));
   const auto run_block = [&](std::int64_t index, int sm, double start_us) {
     const Block& block = blocks[index];
@@ -193,16 +223,10 @@ double SimulatedGpu::run_us(Kind family, ShapeView shape, const Config& config,
   return kLaunchUs + deal_blocks(std::ssize(blocks), device_.sms, slots, run_block);
 }
 
-double SimulatedGpu::footprint_bytes(Kind family, ShapeView shape) {
-  const auto at = [&](std::size_t i) { return static_cast<double>(shape[i]); };
-  if (family == Kind::attention)
-    return at(0) * (at(1) * at(3) + at(2) * at(4)) * at(5) * 2 * kElementBytes;
-  const double n = at(shape.size() - 2);
-  const double k = at(shape.size() - 1);
-  double elements = 0;
-  for (std::size_t group = 0; group + 2 < shape.size(); ++group)
-    elements += at(group) * (n + k) + n * k;
-  return elements * kElementBytes;
+double SimulatedGpu::footprint_bytes(const Family& family, ShapeView shape) {
+  return kElementBytes * CoreShape::of_shape(family, shape).visit([](const auto& plain) {
+    return elements_of(plain);
+  });
 }
 
 }  // namespace wavetune::detail

@@ -22,14 +22,13 @@ class SimulatedGpu {
 
   /// What a plain pipelined kernel with this config would take. Configs have block_m, block_n,
   /// num_warps, num_stages and, but for attention, block_k.
-  [[nodiscard]] static Resources resources(Family::Kind family, const Config& config,
-                                           int warp_threads);
+  [[nodiscard]] static Resources resources(Mapping mapping, const Config& config, int warp_threads);
 
   /// One run, with blocks' times varying by a few percent.
-  double run_us(Family::Kind family, ShapeView shape, const Config& config, Random& random) const;
+  double run_us(const Family& family, ShapeView shape, const Config& config, Random& random) const;
 
-  /// The bytes of all of a shape's arrays.
-  [[nodiscard]] static double footprint_bytes(Family::Kind family, ShapeView shape);
+  /// The bytes of all of a shape's arrays; 0 for a family that only formulas describe.
+  [[nodiscard]] static double footprint_bytes(const Family& family, ShapeView shape);
 
  private:
   Device device_;

@@ -12,9 +12,10 @@ constexpr double kTimerNoise = 0.01;
 /// Change it with the simulator's behaviour, so that old journals are not built on.
 constexpr const char* kSimulatorVersion = "simulator-1";
 
-std::vector<Config> plain_space(Family::Kind family) {
-  if (family == Family::Kind::custom) reject("the simulator has no kernel for a custom family");
-  const bool attention = family == Family::Kind::attention;
+std::vector<Config> plain_space(const FamilyDescriptor& family) {
+  if (family.mapping == Mapping::formulas)
+    reject("the simulator has no kernel for a {} family", family.name);
+  const bool attention = family.mapping == Mapping::attention;
   std::vector<Config> configs;
   for (const int m : {16, 32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
@@ -42,7 +43,7 @@ SimMeasurer::SimMeasurer(const Family& family, std::string_view device,
                gpu_.device(),
                {fmt::format("simulated_{}", family_name(family.kind)), kSimulatorVersion, "none",
                 "cold", "simulated"},
-               plain_space(family.kind)},
+               plain_space(descriptor_of(family))},
       memory_limit_bytes_(memory_limit_bytes) {}
 
 std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> configs,
@@ -52,7 +53,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
   std::size_t usable = 0;
   for (const std::size_t config : configs) {
     const Resources resources = SimulatedGpu::resources(
-        subject_.family.kind, subject_.configs[config], device.warp_threads);
+        descriptor_of(subject_.family).mapping, subject_.configs[config], device.warp_threads);
     ConfigStatus& outcome = outcomes.emplace_back(ConfigStatus{config, resources, {}});
     if (resources.shared_bytes > device.shared_bytes_per_block) {
       outcome.failure = {
@@ -72,7 +73,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
 }
 
 bool SimMeasurer::fits(const Shape& shape) const {
-  return SimulatedGpu::footprint_bytes(subject_.family.kind, shape) <=
+  return SimulatedGpu::footprint_bytes(subject_.family, shape) <=
          static_cast<double>(memory_limit_bytes_);
 }
 
@@ -81,7 +82,7 @@ std::vector<double> SimMeasurer::measure(const Shape& shape, std::span<const std
   std::vector<double> latencies_us;
   for (const std::size_t config : configs) {
     const double latency_us =
-        gpu_.run_us(subject_.family.kind, shape, subject_.configs[config], random_);
+        gpu_.run_us(subject_.family, shape, subject_.configs[config], random_);
     simulated_s_ += costs().run_s(latency_us) * repeats;
     latencies_us.push_back(latency_us *
                            std::exp(kTimerNoise * random_.normal() / std::sqrt(repeats)));

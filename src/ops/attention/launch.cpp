@@ -56,6 +56,12 @@ void validate_sequences(const char* name, const Sequences& sequences) {
   validate_address(name, sequences.end, 4);
 }
 
+/// The most tokens that a sequence can have on an axis of `tokens`.
+std::int64_t longest(const Sequences& sequences, std::int64_t tokens) {
+  const bool bounded = sequences.begin != nullptr && sequences.longest > 0;
+  return bounded ? std::min(sequences.longest, tokens) : tokens;
+}
+
 attention_kernel::Axis axis_of(const Sequences& sequences, std::int64_t tokens, int box) {
   const auto whole = static_cast<int>(std::min<std::int64_t>(tokens, box));
   // Sequences start anywhere, so their boxes meet the edge in many ways, but seldom.
@@ -73,7 +79,7 @@ BoxMaps maps_of(const Operand& operand, const AttentionArguments& x,
   const auto map = [&](int box_tokens) {
     const AttentionStrides& strides = operand.strides;
     return make_tensor_map(
-        operand.data,
+        operand.data, x.type,
         {{x.head_dim, 1, sm90::kBoxK},
          {operand.heads, stride_or(strides.head, x.head_dim), box_heads},
          {operand.tokens, stride_or(strides.token, x.head_dim), box_tokens},
@@ -85,18 +91,19 @@ BoxMaps maps_of(const Operand& operand, const AttentionArguments& x,
 
 }  // namespace
 
-std::int64_t longest(const Sequences& sequences, std::int64_t tokens) {
-  const bool bounded = sequences.begin != nullptr && sequences.longest > 0;
-  return bounded ? std::min(sequences.longest, tokens) : tokens;
-}
-
-void validate_head_dim(std::int64_t head_dim) {
-  if (head_dim != 64 && head_dim != 128) reject("head_dim must be 64 or 128, not {}", head_dim);
+Problem problem_of(const AttentionArguments& x, DataType type) {
+  const std::int64_t keys = longest(x.keys, x.kv_len);
+  const std::int64_t queries = longest(x.queries, x.q_len);
+  // Queries that see no key cost next to nothing.
+  return {type,
+          {x.head_dim},
+          {x.batch, x.heads, x.kv_heads, x.causal ? std::min(queries, keys) : queries, keys,
+           x.head_dim, x.causal ? 1 : 0}};
 }
 
 void validate_attention_size(const AttentionArguments& x) {
   constexpr std::int64_t kMostHeads = 1 << 16;
-  validate_head_dim(x.head_dim);
+  attention_op.trait_index(0, x.head_dim);
   validate_count("batch", x.batch, 0);
   validate_count("heads", x.heads, 1, kMostHeads);
   validate_count("kv_heads", x.kv_heads, 1, kMostHeads);
@@ -111,7 +118,7 @@ void validate_attention_size(const AttentionArguments& x) {
 
 void validate_attention(const AttentionArguments& x) {
   validate_attention_size(x);
-  validate_element(AttentionVariant::kTitle, x.type);
+  attention_op.type_index(x.type);
   if (!(x.scale >= 0 && std::isfinite(x.scale))) {
     reject("scale must be above 0, or 0 for the usual one, not {}", x.scale);
   }
@@ -132,6 +139,13 @@ void validate_attention(const AttentionArguments& x) {
   if (x.kv_len == 0) return;
   validate_operand("k", {x.k, x.k_strides, x.kv_heads, x.kv_len, x.head_dim});
   validate_operand("v", {x.v, x.v_strides, x.kv_heads, x.kv_len, x.head_dim});
+}
+
+void run_attention(Runner& runner, const AttentionArguments& x, Stream stream) {
+  validate_attention(x);
+  if (is_empty(x)) return;
+  const auto [kernel, variant] = runner.pick(problem_of(x, x.type));
+  launch_attention(kernel, variant.as<AttentionVariant>(), x, stream);
 }
 
 void launch_attention(const CompiledKernel& kernel, const AttentionVariant& variant,

@@ -2,17 +2,22 @@
 #pragma once
 
 #include "ops/attention/variant.hpp"
+#include "ops/runner.hpp"
 #include "wavetune/attention.hpp"
 
 namespace wavetune::detail {
 
+extern const Op& attention_op;
+
+inline AttentionShape attention_shape(PointView x) {
+  return {x[0], x[1], x[2], x[3], x[4], x[5], x[6] != 0};
+}
+Problem problem_of(const AttentionArguments& arguments, DataType type);
+
 /// These throw InputError, naming the argument and what it must be.
-void validate_head_dim(std::int64_t head_dim);
 void validate_attention_size(const AttentionArguments& arguments);
 void validate_attention(const AttentionArguments& arguments);
-
-/// The most tokens that a sequence can have on an axis of `tokens`.
-std::int64_t longest(const Sequences& sequences, std::int64_t tokens);
+void run_attention(Runner& runner, const AttentionArguments& arguments, Stream stream);
 
 inline bool is_empty(const AttentionArguments& arguments) {
   return arguments.batch == 0 || arguments.q_len == 0;

@@ -62,12 +62,13 @@ Program AttentionVariant::program(const Device& device, DataType type) const {
   return program;
 }
 
-std::vector<AttentionVariant> attention_space(const Device& device, int head_dim) {
+std::vector<Config> attention_space(const Target& target) {
+  const auto head_dim = static_cast<int>(target.traits.at("head_dim"));
   std::set<AttentionVariant> space;
   const auto add = [&](int rows, int keys, int split, int most_stages, int resident = 1) {
     const AttentionVariant tile{
         .block_m = rows, .block_n = keys, .split_k = split, .head_dim = head_dim};
-    if (const auto variant = deepest(tile, device, resident, 2, most_stages))
+    if (const auto variant = deepest(tile, target.device, resident, 2, most_stages))
       space.insert(*variant);
   };
   // Few queries: more blocks come from splitting the keys.
@@ -84,7 +85,7 @@ std::vector<AttentionVariant> attention_space(const Device& device, int head_dim
   add(128, 128, 1, 2);
   for (const int keys : {32, 64, 96, 144, 176, 192}) add(128, keys, 1, 3);
   for (const int keys : {32, 64, 96}) add(192, keys, 1, 3);
-  return {space.begin(), space.end()};
+  return configs_of(space);
 }
 
 }  // namespace wavetune::detail

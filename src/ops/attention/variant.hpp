@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "attention/layout.hpp"
-#include "base/device.hpp"
-#include "wavetune/program.hpp"
+#include "ops/op.hpp"
 
 namespace wavetune::detail {
 
@@ -23,7 +22,7 @@ struct AttentionVariant {
   int split_k = 1;
   /// The most heads that share their keys and a tile. Needs no recompile.
   int pack_heads = 16;
-  /// Not a parameter.
+  /// A trait, not a parameter.
   int head_dim = 128;
 
   [[nodiscard]] AttentionVariant with(const Config& config) const;
@@ -37,7 +36,10 @@ struct AttentionVariant {
   auto operator<=>(const AttentionVariant&) const = default;
 };
 
-/// The variants that the tuner chooses among on this device.
-std::vector<AttentionVariant> attention_space(const Device& device, int head_dim);
+std::vector<Config> attention_space(const Target& target);
+
+/// FlashAttention-3's rule: tiles that ignore the lengths, and the fewest splits that come near the
+/// fullest waves. Here splits end at 8, and head size 64 has one tile, as 192 x 192 does not fit.
+DefaultRule attention_rule(const Target& target);
 
 }  // namespace wavetune::detail

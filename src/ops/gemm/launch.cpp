@@ -28,14 +28,15 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
                  std::int64_t first, std::int64_t rows, Stream stream) {
   const std::int64_t lda = stride_or(all.lda, all.k);
   const std::int64_t ldc = stride_or(all.ldc, all.n);
-  auto* const c = static_cast<std::uint16_t*>(all.c) + first * ldc;
+  const int bytes = element_bytes(all.type);
+  auto* const c = static_cast<std::byte*>(all.c) + first * ldc * bytes;
   const gemm_kernel::Layout layout = variant.layout();
-  const BoxMaps a_maps =
-      load_maps({static_cast<const std::uint16_t*>(all.a) + first * lda, rows, all.k, lda},
-                variant.block_m / variant.cluster_n);
-  const BoxMaps b_maps = load_maps({all.b, all.n, all.k, stride_or(all.ldb, all.k)},
+  const BoxMaps a_maps = load_maps(
+      {static_cast<const std::byte*>(all.a) + first * lda * bytes, all.type, rows, all.k, lda},
+      variant.block_m / variant.cluster_n);
+  const BoxMaps b_maps = load_maps({all.b, all.type, all.n, all.k, stride_or(all.ldb, all.k)},
                                    variant.block_n / variant.cluster_m);
-  const BoxMaps c_maps = store_maps({c, rows, all.n, ldc}, layout);
+  const BoxMaps c_maps = store_maps({c, all.type, rows, all.n, ldc}, layout);
 
   const auto units = [](std::int64_t length, int block, int cluster) {
     return static_cast<int>(ceil_div(length, std::int64_t{block} * cluster));
@@ -66,7 +67,7 @@ void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k) {
 
 void validate_gemm(const GemmArguments& arguments) {
   validate_gemm_size(arguments.m, arguments.n, arguments.k);
-  validate_element(GemmVariant::kTitle, arguments.type);
+  gemm_op.type_index(arguments.type);
   if (arguments.m == 0) return;  // Frameworks give empty tensors a null address.
   validate_array("a", arguments.a);
   validate_array("b", arguments.b);
@@ -80,6 +81,13 @@ void validate_gemm(const GemmArguments& arguments) {
   if (arguments.m > (std::int64_t{1} << 56) / stride) {
     reject("m = {} rows of {} elements exceed any address space", arguments.m, stride);
   }
+}
+
+void run_gemm(Runner& runner, const GemmArguments& x, Stream stream) {
+  validate_gemm(x);
+  if (x.m == 0) return;
+  const auto [kernel, variant] = runner.pick({x.type, {}, {x.m, x.n, x.k}});
+  launch_gemm(kernel, variant.as<GemmVariant>(), x, stream);
 }
 
 void launch_gemm(const CompiledKernel& kernel, const GemmVariant& variant,

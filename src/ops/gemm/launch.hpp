@@ -2,13 +2,17 @@
 #pragma once
 
 #include "ops/gemm/variant.hpp"
+#include "ops/runner.hpp"
 #include "wavetune/gemm.hpp"
 
 namespace wavetune::detail {
 
+extern const Op& gemm_op;
+
 /// These throw InputError, naming the argument and what it must be.
 void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k);
 void validate_gemm(const GemmArguments& arguments);
+void run_gemm(Runner& runner, const GemmArguments& arguments, Stream stream);
 
 /// `arguments` must be valid, and `kernel` built from `variant` for their type.
 void launch_gemm(const CompiledKernel& kernel, const GemmVariant& variant,

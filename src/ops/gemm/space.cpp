@@ -1,6 +1,7 @@
-#include "ops/gemm/space.hpp"
-
 #include <set>
+
+#include "ops/gemm/variant.hpp"
+#include "ops/parameters.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -17,9 +18,7 @@ class Space {
     variants_.insert(*variant);
   }
 
-  [[nodiscard]] std::vector<GemmVariant> variants() const {
-    return {variants_.begin(), variants_.end()};
-  }
+  [[nodiscard]] std::vector<Config> configs() const { return configs_of(variants_); }
 
  private:
   const Device& device_;
@@ -103,12 +102,12 @@ void add_compute_bound(Space& space) {
 
 }  // namespace
 
-std::vector<GemmVariant> gemm_space(const Device& device) {
-  Space space(device);
+std::vector<Config> gemm_space(const Target& target) {
+  Space space(target.device);
   add_memory_bound(space);
   add_middle(space);
   add_compute_bound(space);
-  return space.variants();
+  return space.configs();
 }
 
 }  // namespace wavetune::detail

@@ -4,9 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "base/device.hpp"
 #include "gemm/layout.hpp"
-#include "wavetune/program.hpp"
+#include "ops/op.hpp"
 
 namespace wavetune::detail {
 
@@ -26,7 +25,7 @@ struct GemmVariant {
   /// Tile order: the height, in tiles, of the bands that sweep across N. Needs no recompile.
   int group_m = 16;
 
-  /// With the config's values. Throws InputError unless it has exactly these parameters.
+  /// With the config's values: see `read_parameters`.
   [[nodiscard]] GemmVariant with(const Config& config) const;
   [[nodiscard]] Config config() const;
 
@@ -50,5 +49,13 @@ struct GemmVariant {
 
   auto operator<=>(const GemmVariant&) const = default;
 };
+
+/// The kernel can be built many more ways than these. They are the regions in which winners lie,
+/// kept to what compiles in about ten seconds.
+std::vector<Config> gemm_space(const Target& target);
+
+/// DeepGEMM's SM90 rule: of its tiles and clusters, the one with the fewest modelled cycles of L1
+/// and L2 traffic, with the most stages that fit.
+DefaultRule gemm_rule(const Target& target);
 
 }  // namespace wavetune::detail

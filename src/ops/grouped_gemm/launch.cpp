@@ -19,12 +19,13 @@ BoxMaps weight_maps(const GroupedGemmArguments& x, int tile_columns) {
   const BoxAxis depth{x.k, 1, kBoxK};
   const BoxAxis experts{x.experts, stride_or(x.b_expert_stride, weight_rows(x) * ldb), 1};
   return box_maps(x.n, tile_columns, [&](int columns) {
-    if (!x.swiglu) return make_tensor_map(x.b, {depth, {x.n, ldb, columns}, experts});
-    return make_tensor_map(x.b, {depth,
-                                 {kGateRun, ldb, kGateRun},
-                                 {2, x.n * ldb, 2},
-                                 {x.n / kGateRun, kGateRun * ldb, columns / kGateRun},
-                                 experts});
+    if (!x.swiglu) return make_tensor_map(x.b, x.type, {depth, {x.n, ldb, columns}, experts});
+    return make_tensor_map(x.b, x.type,
+                           {depth,
+                            {kGateRun, ldb, kGateRun},
+                            {2, x.n * ldb, 2},
+                            {x.n / kGateRun, kGateRun * ldb, columns / kGateRun},
+                            experts});
   });
 }
 
@@ -42,7 +43,7 @@ void validate_grouped_size(const GroupedGemmArguments& x) {
 
 void validate_grouped_gemm(const GroupedGemmArguments& x) {
   validate_grouped_size(x);
-  validate_element(GroupedVariant::kTitle, x.type);
+  grouped_gemm_op.type_index(x.type);
   if (x.rows == 0) return;
   validate_array("a", x.a);
   validate_array("b", x.b);
@@ -60,11 +61,18 @@ void validate_grouped_gemm(const GroupedGemmArguments& x) {
   }
 }
 
+void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& x, Stream stream) {
+  validate_grouped_gemm(x);
+  if (x.rows == 0) return;
+  const auto [kernel, variant] = runner.pick(problem_of(x, x.type));
+  launch_grouped_gemm(kernel, variant.as<GroupedVariant>(), x, stream);
+}
+
 void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& variant,
                          const GroupedGemmArguments& x, Stream stream) {
   // The kernel reads as many as it has heights.
   std::array<TensorMap, grouped_kernel::kMostHeights> a_maps;
-  const Matrix a{x.a, x.rows, x.k, stride_or(x.lda, x.k)};
+  const Matrix a{x.a, x.type, x.rows, x.k, stride_or(x.lda, x.k)};
   for (int i = 0; i < variant.block_m / variant.row_step; ++i) {
     a_maps.at(i) = make_tensor_map(a, (i + 1) * variant.row_step / variant.cluster_n, kBoxK);
   }

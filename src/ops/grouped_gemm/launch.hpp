@@ -2,16 +2,29 @@
 #pragma once
 
 #include "ops/grouped_gemm/variant.hpp"
+#include "ops/runner.hpp"
 #include "wavetune/grouped_gemm.hpp"
 
 namespace wavetune::detail {
 
+extern const Op& grouped_gemm_op;
+
 /// Of one expert: with `swiglu`, the gate's and the up projection's.
 inline std::int64_t weight_rows(const GroupedGemmArguments& x) { return x.swiglu ? 2 * x.n : x.n; }
+
+/// What the default rule takes the top-k to be: 2 with few experts, 4 with 32, 8 with more.
+inline std::int64_t usual_top_k(std::int64_t experts) {
+  return std::clamp<std::int64_t>(experts / 8, 2, 8);
+}
+
+inline Problem problem_of(const GroupedGemmArguments& x, DataType type) {
+  return {type, {x.swiglu ? 1 : 0}, {x.experts, x.rows, weight_rows(x), x.k}, x.expected_rows};
+}
 
 /// These throw InputError, naming the argument and what it must be.
 void validate_grouped_size(const GroupedGemmArguments& arguments);
 void validate_grouped_gemm(const GroupedGemmArguments& arguments);
+void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& arguments, Stream stream);
 
 /// `arguments` must be valid and not empty, and `kernel` built from `variant` for their type and
 /// their `swiglu`.

@@ -2,7 +2,6 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "cuda/memory.hpp"
 #include "cuda/sources.hpp"
 #include "moe/layout.hpp"
 #include "ops/grouped_gemm/launch.hpp"
@@ -28,8 +27,9 @@ Parts parts_of(const MoeArguments& x) {
   const std::int64_t pairs = x.tokens * x.top_k;
   const std::int64_t places = round_up(x.experts * 4, kLine);
   const std::int64_t sorted = places + round_up(pairs * 4, kLine);
-  const std::int64_t activations = sorted + round_up(pairs * x.hidden * 2, kLine);
-  return {places, sorted, activations, activations + pairs * x.width * 2};
+  const std::int64_t activations =
+      sorted + round_up(pairs * x.hidden * element_bytes(x.type), kLine);
+  return {places, sorted, activations, activations + pairs * x.width * element_bytes(x.type)};
 }
 
 void validate_moe_size(const MoeArguments& x) {
@@ -42,20 +42,71 @@ void validate_moe_size(const MoeArguments& x) {
   }
 }
 
+template <typename Element = void>
+Element* part(const MoeArguments& x, std::int64_t offset) {
+  return static_cast<Element*>(static_cast<void*>(static_cast<std::byte*>(x.workspace) + offset));
+}
+
+/// The gate and up product, then the down product, whose outputs replace the sorted inputs.
+std::array<GroupedGemmArguments, 2> products_of(const MoeArguments& x) {
+  const Parts parts = parts_of(x);
+  void* const sorted = part(x, parts.sorted);
+  void* const activations = part(x, parts.activations);
+  const auto* const ends = part<std::int32_t>(x, 0);
+  const std::int64_t rows = x.tokens * x.top_k;
+  return {
+      {{sorted, x.w_gate_up, activations, ends, x.experts, rows, x.width, x.hidden, x.type, true},
+       {activations, x.w_down, sorted, ends, x.experts, rows, x.hidden, x.width, x.type}}};
+}
+
+void dispatch(const CompiledKernel& kernel, const MoeArguments& x, Stream stream) {
+  // Few pairs are spread thinly, as one SM alone is slow to copy.
+  constexpr std::int64_t kFewestPairsPerBlock = 8;
+  const std::int64_t pairs = x.tokens * x.top_k;
+  const std::int64_t blocks =
+      std::min<std::int64_t>(ceil_div(pairs, kFewestPairsPerBlock), kernel.wave_blocks());
+  kernel.launch({static_cast<unsigned>(blocks)}, stream,
+                moe_kernel::Dispatch{.x = x.x,
+                                     .ids = x.topk_ids,
+                                     .sorted = part(x, parts_of(x).sorted),
+                                     .ends = part<std::int32_t>(x, 0),
+                                     .places = part<std::int32_t>(x, parts_of(x).places),
+                                     .ldx = stride_or(x.ldx, x.hidden),
+                                     .wide_ids = x.id_bytes == 8 ? 1 : 0,
+                                     .pairs = static_cast<int>(pairs),
+                                     .top_k = static_cast<int>(x.top_k),
+                                     .experts = static_cast<int>(x.experts),
+                                     .hidden = static_cast<int>(x.hidden)});
+}
+
+void combine(const CompiledKernel& kernel, const MoeArguments& x, Stream stream) {
+  const std::int64_t stretches = ceil_div(x.hidden / 8, moe_kernel::kCombineThreads);
+  kernel.launch({static_cast<unsigned>(x.tokens), static_cast<unsigned>(stretches)}, stream,
+                moe_kernel::Combine{.sorted = part(x, parts_of(x).sorted),
+                                    .places = part<std::int32_t>(x, parts_of(x).places),
+                                    .weights = x.topk_weights,
+                                    .out = x.out,
+                                    .ldo = stride_or(x.ldo, x.hidden),
+                                    .float_weights = x.weights_type == DataType::fp32 ? 1 : 0,
+                                    .top_k = static_cast<int>(x.top_k),
+                                    .hidden = static_cast<int>(x.hidden)});
+}
+
 }  // namespace
 
-Program moe_program(std::size_t kernel, DataType type) {
-  const bool dispatch = kernel == kDispatchKernel;
-  Program program =
-      embedded_program("moe/moe.cu", dispatch ? "wavetune_moe_dispatch" : "wavetune_moe_combine");
-  program.defines["ELEMENT"] = type_name(type);
-  program.threads = dispatch ? moe_kernel::kDispatchThreads : moe_kernel::kCombineThreads;
-  return program;
+std::vector<Program> moe_programs(DataType type) {
+  Program first = embedded_program("moe/moe.cu", "wavetune_moe_dispatch");
+  first.defines["ELEMENT"] = type_name(type);
+  first.threads = moe_kernel::kDispatchThreads;
+  Program last = first;
+  last.entry = "wavetune_moe_combine";
+  last.threads = moe_kernel::kCombineThreads;
+  return {first, last};
 }
 
 void validate_moe(const MoeArguments& x) {
   validate_moe_size(x);
-  validate_element("the expert layer", x.type);
+  grouped_gemm_op.type_index(x.type);
   if (x.weights_type != DataType::fp32 && x.weights_type != x.type) {
     reject("topk_weights must be fp32 or {}, not {}", type_name(x.type), type_name(x.weights_type));
   }
@@ -74,74 +125,21 @@ void validate_moe(const MoeArguments& x) {
            needed);
   }
   validate_array("workspace", x.workspace);
-  const MoeSteps steps(x);
-  validate_grouped_gemm(steps.gate_and_up());
-  validate_grouped_gemm(steps.down());
+  std::ranges::for_each(products_of(x), validate_grouped_gemm);
 }
 
-MoeSteps::MoeSteps(const MoeArguments& arguments)
-    : layer_(arguments), ends_(static_cast<std::int32_t*>(arguments.workspace)) {
-  const Parts parts = parts_of(arguments);
-  auto* const base = static_cast<std::byte*>(arguments.workspace);
-  places_ = reinterpret_cast<std::int32_t*>(base + parts.places);
-  sorted_ = base + parts.sorted;
-  activations_ = base + parts.activations;
-}
-
-void MoeSteps::dispatch(const CompiledKernel& kernel, Stream stream) const {
-  // Few pairs are spread thinly, as one SM alone is slow to copy.
-  constexpr std::int64_t kFewestPairsPerBlock = 8;
-  const std::int64_t pairs = layer_.tokens * layer_.top_k;
-  const std::int64_t blocks =
-      std::min<std::int64_t>(ceil_div(pairs, kFewestPairsPerBlock), kernel.wave_blocks());
-  kernel.launch({static_cast<unsigned>(blocks)}, stream,
-                moe_kernel::Dispatch{.x = layer_.x,
-                                     .ids = layer_.topk_ids,
-                                     .sorted = sorted_,
-                                     .ends = ends_,
-                                     .places = places_,
-                                     .ldx = stride_or(layer_.ldx, layer_.hidden),
-                                     .wide_ids = layer_.id_bytes == 8 ? 1 : 0,
-                                     .pairs = static_cast<int>(pairs),
-                                     .top_k = static_cast<int>(layer_.top_k),
-                                     .experts = static_cast<int>(layer_.experts),
-                                     .hidden = static_cast<int>(layer_.hidden)});
-}
-
-GroupedGemmArguments MoeSteps::gate_and_up() const {
-  return {.a = sorted_,
-          .b = layer_.w_gate_up,
-          .c = activations_,
-          .ends = ends_,
-          .experts = layer_.experts,
-          .rows = layer_.tokens * layer_.top_k,
-          .n = layer_.width,
-          .k = layer_.hidden,
-          .type = layer_.type,
-          .swiglu = true};
-}
-
-GroupedGemmArguments MoeSteps::down() const {
-  GroupedGemmArguments product = gate_and_up();
-  product.a = activations_;
-  product.b = layer_.w_down;
-  product.c = sorted_;
-  product.swiglu = false;
-  std::swap(product.n, product.k);
-  return product;
-}
-
-void MoeSteps::combine(const CompiledKernel& kernel, Stream stream) const {
-  const std::int64_t stretches = ceil_div(layer_.hidden / 8, moe_kernel::kCombineThreads);
-  kernel.launch({static_cast<unsigned>(layer_.tokens), static_cast<unsigned>(stretches)}, stream,
-                moe_kernel::Combine{.sorted = sorted_,
-                                    .places = places_,
-                                    .weights = layer_.topk_weights,
-                                    .out = layer_.out,
-                                    .ldo = stride_or(layer_.ldo, layer_.hidden),
-                                    .float_weights = layer_.weights_type == DataType::fp32 ? 1 : 0,
-                                    .top_k = static_cast<int>(layer_.top_k),
-                                    .hidden = static_cast<int>(layer_.hidden)});
+void run_moe(Runner& runner, const MoeArguments& x, Stream stream) {
+  validate_moe(x);
+  if (x.tokens == 0) return;
+  dispatch(runner.helper(0, x.type), x, stream);
+  for (const GroupedGemmArguments& product : products_of(x)) {
+    Problem problem = problem_of(product, x.type);
+    // The default rule goes by tokens, which it finds from the rows.
+    if (!runner.has_table(problem)) problem.point[1] = x.tokens * usual_top_k(x.experts);
+    const auto [kernel, variant] = runner.pick(problem);
+    launch_grouped_gemm(kernel, variant.as<GroupedVariant>(), product, stream);
+  }
+  combine(runner.helper(1, x.type), x, stream);
 }
 
 }  // namespace detail

@@ -54,10 +54,10 @@ Program GroupedVariant::program(const Device& device, DataType type) const {
   return program;
 }
 
-std::vector<GroupedVariant> grouped_space(const Device& device) {
+std::vector<Config> grouped_space(const Target& target) {
   std::set<GroupedVariant> space;
   const auto add = [&](const GroupedVariant& tile, int resident = 1) {
-    if (const auto variant = deepest(tile, device, resident, kFewestStages, kMostStages)) {
+    if (const auto variant = deepest(tile, target.device, resident, kFewestStages, kMostStages)) {
       space.insert(*variant);
     }
   };
@@ -81,7 +81,7 @@ std::vector<GroupedVariant> grouped_space(const Device& device) {
       add(tile);
     }
   }
-  return {space.begin(), space.end()};
+  return configs_of(space);
 }
 
 }  // namespace wavetune::detail

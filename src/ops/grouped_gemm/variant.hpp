@@ -4,9 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/device.hpp"
 #include "grouped_gemm/layout.hpp"
-#include "wavetune/program.hpp"
+#include "ops/op.hpp"
 
 namespace wavetune::detail {
 
@@ -22,7 +21,7 @@ struct GroupedVariant {
   int row_step = 128;
   /// Blocks along N that share their rows of A by multicast.
   int cluster_n = 1;
-  /// Not a parameter: whether the product ends in SwiGLU.
+  /// A trait, not a parameter: whether the product ends in SwiGLU.
   bool gated = false;
 
   [[nodiscard]] GroupedVariant with(const Config& config) const;
@@ -37,7 +36,6 @@ struct GroupedVariant {
   auto operator<=>(const GroupedVariant&) const = default;
 };
 
-/// The variants that the tuner chooses among on this device.
-std::vector<GroupedVariant> grouped_space(const Device& device);
+std::vector<Config> grouped_space(const Target& target);
 
 }  // namespace wavetune::detail

@@ -82,7 +82,7 @@ TensorMap cache_map(const void* data, CacheStrides given, const PagedBatch& batc
   // another head, which another SM reads at another time.
   const bool paired = layer.v_cache == static_cast<const std::byte*>(layer.k_cache) + 128;
   const int fetch_bytes = paired ? 256 : 128;
-  return make_tensor_map(data,
+  return make_tensor_map(data, layer.type,
                          {{batch.head_dim, 1, sm90::kBoxK},
                           {batch.kv_heads, strides.head, 1},
                           {layer.page_size, strides.token, box_tokens},
@@ -117,7 +117,7 @@ void validate_paged_batch(const PagedBatch& batch) {
 }
 
 void validate_paged_layer(const PagedBatch& batch, const PagedLayer& x) {
-  validate_element(PagedVariant::kTitle, x.type);
+  paged_attention_op.type_index(x.type);
   if (!(x.scale >= 0 && std::isfinite(x.scale))) {
     reject("scale must be above 0, or 0 for the usual one, not {}", x.scale);
   }
@@ -240,9 +240,10 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
 
   const TokenStrides q = filled(x.q_strides, batch_);
   const auto query_map = [&](int tokens) {
-    return make_tensor_map(x.q, {{batch_.head_dim, 1, sm90::kBoxK},
-                                 {batch_.heads, q.head, scheduling_.pack},
-                                 {batch_.tokens, q.token, tokens}});
+    return make_tensor_map(x.q, x.type,
+                           {{batch_.head_dim, 1, sm90::kBoxK},
+                            {batch_.heads, q.head, scheduling_.pack},
+                            {batch_.tokens, q.token, tokens}});
   };
   const auto blocks = static_cast<unsigned>(scheduling_.blocks);
   kernel.launch({blocks}, stream, BoxMaps{query_map(problem.query_box_tokens), query_map(1)},

@@ -1,11 +1,14 @@
 // From paged attention's arguments to its three kernels.
 #pragma once
 
+#include "ops/op.hpp"
 #include "ops/paged_attention/variant.hpp"
 #include "paged_attention/scheduler.hpp"
 #include "wavetune/paged_attention.hpp"
 
 namespace wavetune::detail {
+
+extern const Op& paged_attention_op;
 
 /// These throw InputError, naming the argument and what it must be.
 void validate_paged_head_dim(std::int64_t head_dim);

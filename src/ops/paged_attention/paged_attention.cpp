@@ -1,42 +1,52 @@
 #include "wavetune/paged_attention.hpp"
 
 #include "cuda/compiler.hpp"
-#include "ops/kernel_set.hpp"
 #include "ops/operands.hpp"
 #include "ops/paged_attention/default_rule.hpp"
 #include "ops/paged_attention/launch.hpp"
+#include "ops/runner.hpp"
 
 namespace wavetune {
 namespace detail {
 
+const Op& paged_attention_op = register_op(
+    {.name = "paged_attention", .title = PagedVariant::kTitle, .helpers = [](DataType type) {
+       return std::vector{paged_schedule_program(), paged_merge_program(type)};
+     }});
+
 /// The kernels of one context.
 class PagedKernels {
  public:
-  PagedKernels()
-      : schedule_(gpu.device(), 1, [](std::size_t, DataType) { return paged_schedule_program(); }),
-        merge_(gpu.device(), 1,
-               [](std::size_t, DataType type) { return paged_merge_program(type); }) {}
+  /// By type.
+  using Main = std::array<Runner::Kernel, 2>;
 
-  const CompiledKernel& schedule() { return schedule_.at(0, DataType::bf16); }
-  const CompiledKernel& merge(DataType type) { return merge_.at(0, type); }
-
-  KernelSet& of(const PagedVariant& variant) {
-    const std::scoped_lock lock(mutex_);
-    return variants_.try_emplace(variant, gpu.device(), std::vector{variant}).first->second;
+  const CompiledKernel& schedule() { return runner.helper(0, DataType::bf16); }
+  const CompiledKernel& merge(DataType type) { return runner.helper(1, type); }
+  const CompiledKernel& load(Main& main, DataType type) const {
+    return runner.load(main.at(paged_attention_op.type_index(type)));
   }
 
-  const BoundGpu gpu;
+  Main& of(const PagedVariant& variant) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, is_new] = variants_.try_emplace(variant);
+    for (std::size_t i = 0; is_new && i < entry->second.size(); ++i) {
+      entry->second[i].program = [=, this] {
+        return variant.program(runner.device(), paged_attention_op.types[i]);
+      };
+    }
+    return entry->second;
+  }
+
+  Runner runner{paged_attention_op};
 
  private:
-  KernelSet schedule_;
-  KernelSet merge_;
   std::mutex mutex_;
-  std::map<PagedVariant, KernelSet> variants_;
+  std::map<PagedVariant, Main> variants_;
 };
 
 struct PagedPlanState {
   std::shared_ptr<PagedKernels> kernels;
-  KernelSet& main;
+  PagedKernels::Main& main;
   PagedLaunch launch;
 };
 
@@ -58,7 +68,6 @@ void PagedPlan::schedule(const std::int32_t* query_starts, const std::int32_t* k
   detail::validate_array("query_starts", query_starts, 4);
   detail::validate_array("kv_lens", kv_lens, 4);
   detail::validate_array("schedule", schedule);
-  state_->kernels->gpu.require_current("PagedPlan");
   state_->kernels->schedule().launch({}, stream,
                                      state_->launch.scheduling(query_starts, kv_lens, schedule));
 }
@@ -66,9 +75,8 @@ void PagedPlan::schedule(const std::int32_t* query_starts, const std::int32_t* k
 void PagedPlan::attend(const PagedLayer& layer, Stream stream) const {
   if (detail::is_empty(state_->launch.batch())) return;
   detail::validate_paged_layer(state_->launch.batch(), layer);
-  state_->kernels->gpu.require_current("PagedPlan");
-  state_->launch.attend(state_->main.at(0, layer.type), state_->kernels->merge(layer.type), layer,
-                        stream);
+  state_->launch.attend(state_->kernels->load(state_->main, layer.type),
+                        state_->kernels->merge(layer.type), layer, stream);
 }
 
 class PagedAttention::State {
@@ -76,7 +84,7 @@ class PagedAttention::State {
   [[nodiscard]] std::shared_ptr<const detail::PagedPlanState> plan(
       const PagedBatch& batch, const PagedVariant& variant) const {
     return std::make_shared<detail::PagedPlanState>(detail::PagedPlanState{
-        kernels, kernels->of(variant), {kernels->gpu.device(), variant, batch}});
+        kernels, kernels->of(variant), {kernels->runner.device(), variant, batch}});
   }
 
   std::shared_ptr<detail::PagedKernels> kernels = std::make_shared<detail::PagedKernels>();
@@ -99,10 +107,9 @@ PagedPlan PagedAttention::plan(const PagedBatch& batch, const Config& config) co
 
 void PagedAttention::warm_up(std::int64_t head_dim, DataType type) const {
   detail::validate_paged_head_dim(head_dim);
-  detail::validate_element(PagedVariant::kTitle, type);
+  detail::paged_attention_op.type_index(type);
   detail::PagedKernels& kernels = *state_->kernels;
-  kernels.gpu.require_current("PagedAttention");
-  const detail::Device& device = kernels.gpu.device();
+  const detail::Device& device = kernels.runner.device();
   const PagedRule rule(static_cast<int>(head_dim));
   std::vector<Program> programs{detail::paged_schedule_program(),
                                 detail::paged_merge_program(type)};
@@ -113,7 +120,7 @@ void PagedAttention::warm_up(std::int64_t head_dim, DataType type) const {
                               [](std::size_t, const detail::Failure&) { return true; });
   kernels.schedule();
   kernels.merge(type);
-  for (const PagedVariant& variant : rule.variants()) kernels.of(variant).at(0, type);
+  for (const PagedVariant& variant : rule.variants()) kernels.load(kernels.of(variant), type);
 }
 
 }  // namespace wavetune

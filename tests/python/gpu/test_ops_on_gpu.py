@@ -46,7 +46,8 @@ def test_swiglu_rounds_once(dtype, shape):
 
 
 @on_hopper
-def test_key_ranges():
+def test_key_and_query_ranges():
+    op_cases.check_query_ranges(**BF16)
     op_cases.check_attention(ranges=[(11, 90), (5, 20)], head_dim=128, **BF16)
 
 

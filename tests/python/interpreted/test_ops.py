@@ -24,6 +24,26 @@ def test_in_pytorch(op):
     getattr(op_cases, f"check_{op}")(dtype=torch.float16)
 
 
+def test_query_ranges_in_pytorch():
+    op_cases.check_query_ranges(dtype=torch.float16)
+
+
+def test_a_parameter_that_only_adds_attributes_is_taken():
+    class Labelled(torch.nn.Parameter):
+        shard = 0
+
+    class Doubling(torch.nn.Parameter):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), named=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                return 2 * function(*arguments, **(named or {}))
+
+    x = torch.ones(4, 8)
+    assert dispatch.obstacle((x, Labelled(x, requires_grad=False))) is None
+    assert "backward" in dispatch.obstacle((x, Labelled(x)))
+    assert "subclasses" in dispatch.obstacle((x, Doubling(x, requires_grad=False)))
+
+
 def test_key_ranges_in_pytorch():
     op_cases.check_attention(ranges=[(11, 90), (5, 20)], dtype=torch.float16)
 

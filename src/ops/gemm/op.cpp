@@ -1,9 +1,8 @@
-#include "ops/gemm/tunable.hpp"
+// The description of the GEMM.
 
 #include <algorithm>
 
 #include "ops/gemm/launch.hpp"
-#include "ops/kernel_set.hpp"
 #include "ops/reference.hpp"
 
 namespace wavetune::detail {
@@ -27,18 +26,10 @@ void reference(const Shape& shape, HostBuffers& buffers) {
   for (std::size_t i = 0; i < c.size(); ++i) c[i] += buffers[3][i % shape[1]];
 }
 
-}  // namespace
-
-CudaKernel tunable_gemm(const Device& device, DataType type,
-                        std::span<const GemmVariant> variants) {
-  require_hopper(device);
+/// Its buffers are a, b, c and bias. It is checked with the bias and timed without.
+CudaKernel harness(const Target& target) {
+  const DataType type = target.type;
   CudaKernel kernel;
-  kernel.name = "wavetune_gemm";
-  kernel.family = Family::gemm();
-  for (const GemmVariant& variant : variants) kernel.configs.push_back(variant.config());
-  kernel.program = [=](const Config& config) {
-    return GemmVariant().with(config).program(device, type);
-  };
   kernel.buffers = [=](const Shape& shape) {
     validate_gemm_size(shape[0], shape[1], shape[2]);
     return std::vector<Buffer>{{Buffer::Role::input, type, volume({shape[0], shape[2]})},
@@ -62,5 +53,23 @@ CudaKernel tunable_gemm(const Device& device, DataType type,
   kernel.check_shapes = check_shapes();
   return kernel;
 }
+
+}  // namespace
+
+const Op& gemm_op = register_op(
+    {.name = "gemm",
+     .title = GemmVariant::kTitle,
+     .family = [](const Config&) { return Family::gemm(); },
+     .variant = [](const Config& config, const Config&) -> Variant {
+       return GemmVariant().with(config);
+     },
+     .space = gemm_space,
+     .default_rule = gemm_rule,
+     .harness = harness,
+     .calls = {make_call<GemmArguments>(
+         "gemm", run_gemm,
+         {WAVETUNE_FIELD(a), WAVETUNE_FIELD(b), WAVETUNE_FIELD(c), WAVETUNE_FIELD(m),
+          WAVETUNE_FIELD(n), WAVETUNE_FIELD(k), WAVETUNE_FIELD(type), WAVETUNE_FIELD(bias),
+          WAVETUNE_FIELD(lda), WAVETUNE_FIELD(ldb), WAVETUNE_FIELD(ldc)})}});
 
 }  // namespace wavetune::detail

@@ -1,4 +1,4 @@
-#include "tune/control.hpp"
+#include "tune/speed_monitor.hpp"
 
 #include <fmt/core.h>
 
@@ -27,13 +27,14 @@ std::size_t shapes_in(std::span<const Request> requests) {
 
 }  // namespace
 
-Control::Control(Measurer& measurer, Journal& journal, double allowance_s)
+SpeedMonitor::SpeedMonitor(Measurer& measurer, Journal& journal, double allowance_s)
     : measurer_(measurer),
       journal_(journal),
       allowance_s_(allowance_s),
       due_s_(measurer.clock_s() + std::min(kChoosingShare * allowance_s, 1.0)) {}
 
-void Control::note(const Request& request, std::span<const double> latencies_us, double cost_s) {
+void SpeedMonitor::note(const Request& request, std::span<const double> latencies_us,
+                        double cost_s) {
   if (std::ranges::min(latencies_us) >= kSkipped) return;
   open_.requests.push_back(request);
   open_.cost_s += cost_s;
@@ -48,7 +49,7 @@ void Control::note(const Request& request, std::span<const double> latencies_us,
   }));
 }
 
-double Control::slowest_normal() const {
+double SpeedMonitor::slowest_normal() const {
   std::vector<double> steps;
   for (std::size_t i = 1; i < readings_.size(); ++i) {
     steps.push_back(std::fabs(readings_[i] / readings_[i - 1] - 1));
@@ -58,12 +59,12 @@ double Control::slowest_normal() const {
   return full_speed() * (1 + kTolerance + 6 * scatter);
 }
 
-double Control::full_speed() const {
+double SpeedMonitor::full_speed() const {
   // Not the very fastest, which may be flukes.
   return quantile(readings_, 0.1);
 }
 
-double Control::time_probes() {
+double SpeedMonitor::time_probes() {
   std::vector<double> ratios;
   for (Probe& probe : probes_) {
     const double time_us = measurer_.measure(probe.shape, {&probe.config, 1}, 1).front();
@@ -75,7 +76,7 @@ double Control::time_probes() {
   return ratios.empty() ? kSkipped : median(std::move(ratios));
 }
 
-double Control::read() {
+double SpeedMonitor::read() {
   const double start_s = measurer_.clock_s();
   double reading = time_probes();
   // One slow reading may be a hiccup.
@@ -96,14 +97,14 @@ double Control::read() {
   return std::max(before, reading);
 }
 
-void Control::attend(double end_s, bool last) {
+void SpeedMonitor::check_speed(double end_s, bool last) {
   if (probes_.empty() || open_.requests.empty() || (!last && measurer_.clock_s() < due_s_)) return;
   open_.reading = read();
   closed_.push_back(std::exchange(open_, {}));
   if (!readings_.empty()) repair(end_s);
 }
 
-void Control::repair(double end_s) {
+void SpeedMonitor::repair(double end_s) {
   std::vector<Journal::Correction> corrections;
   double normal = slowest_normal();
   for (Stretch& stretch : closed_) {
@@ -129,7 +130,7 @@ void Control::repair(double end_s) {
   if (!corrections.empty()) journal_.correct(corrections);
 }
 
-std::string Control::warning() const {
+std::string SpeedMonitor::warning() const {
   if (readings_.empty()) return {};
   const double normal = slowest_normal();
   double worst = worst_;

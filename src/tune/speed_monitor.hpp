@@ -9,17 +9,17 @@ namespace wavetune::detail {
 /// between two such readings are a stretch, which is bad if either reading is slow beside the run's
 /// fast ones. A reading is the median of their times, each over its first: one shape alone can
 /// swing by a third on a quiet GPU.
-class Control {
+class SpeedMonitor {
  public:
   /// Measuring again takes at most `allowance_s` in all.
-  Control(Measurer& measurer, Journal& journal, double allowance_s);
+  SpeedMonitor(Measurer& measurer, Journal& journal, double allowance_s);
 
   /// Is told of each request once it is measured, and of what that took.
   void note(const Request& request, std::span<const double> latencies_us, double cost_s);
 
   /// Call between shapes. Takes a reading if one is due, or if this is the `last` call; then, while
   /// the GPU is at full speed and until `end_s`, measures bad stretches again.
-  void attend(double end_s, bool last = false);
+  void check_speed(double end_s, bool last = false);
 
   /// For the user; empty if no stretch was bad.
   [[nodiscard]] std::string warning() const;

@@ -1,0 +1,113 @@
+#include "ops/runner.hpp"
+
+#include "cuda/compiler.hpp"
+#include "ops/tables.hpp"
+#include "select/prepared_table.hpp"
+
+namespace wavetune::detail {
+
+Runner::Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
+               const std::filesystem::path& path)
+    : op_(op), device_(current_device()), context_(ensure_context()) {
+  require_hopper(device_);
+  std::map<std::string, std::optional<OpTable>> tables;
+  if (table) {
+    OpTable given = read_op_table(*table, device_, path.string());
+    if (given.op != &op)
+      reject("{} is a table for {}, not for {}", path.string(), given.op->name, op.name);
+    const std::string name = table_name(op, given.target);
+    tables[name] = std::move(given);
+  }
+  for (const DataType type : op.types) {
+    std::deque<Kernel>& helpers = helpers_.emplace_back();
+    for (Program& program : op.helpers(type)) {
+      helpers.emplace_back().program = [kept = std::move(program)] { return kept; };
+    }
+    if (op.family == nullptr) continue;
+    for (const Config& traits : op.trait_values()) {
+      Choices& choices = choices_.emplace_back();
+      choices.target = {device_, type, traits};
+      const auto [entry, is_new] = tables.try_emplace(table_name(op, choices.target));
+      std::optional<OpTable>& found = entry->second;
+      if (is_new && tuned) found = find_table(op, choices.target);
+      if (found) {
+        found->warn();
+        choices.table = found->selector;
+      } else {
+        choices.rule = op.default_rule(choices.target);
+      }
+      for (const Config& config :
+           found ? found->selector.configs() : std::span<const Config>(choices.rule.configs)) {
+        choices.kernels.emplace_back().program = [&choices, i = choices.variants.size()] {
+          return choices.variants[i].program(choices.target);
+        };
+        choices.variants.push_back(op.variant(config, traits));
+      }
+    }
+  }
+}
+
+std::size_t Runner::Choices::pick(const Problem& problem) const {
+  if (!table) return rule.pick(problem.point);
+  const PointView point(problem.point.data(), table->family().dimensions.size());
+  return PreparedTable::of(*table).pick_point(point, problem.list).config;
+}
+
+std::size_t Runner::index_of(const Problem& problem) const {
+  std::size_t index = op_.type_index(problem.type);
+  for (std::size_t i = 0; i < op_.traits.size(); ++i) {
+    index = index * op_.traits[i].values.size() + op_.trait_index(i, problem.traits.at(i));
+  }
+  return index;
+}
+
+const CompiledKernel& Runner::load(Kernel& kernel) const {
+  if (ensure_context() != context_) {
+    reject("{} was made for another GPU or CUDA context; make one for each", op_.title);
+  }
+  if (!kernel.loaded.load(std::memory_order_acquire)) {
+    const std::scoped_lock lock(kernel.loading);
+    if (!kernel.compiled) kernel.compiled.emplace(kernel.program());
+    kernel.loaded.store(true, std::memory_order_release);
+  }
+  return kernel.compiled.value();
+}
+
+Runner::Picked Runner::pick(const Problem& problem) {
+  Choices& choices = choices_[index_of(problem)];
+  const std::size_t index = choices.pick(problem);
+  return {load(choices.kernels[index]), choices.variants[index]};
+}
+
+Config Runner::config(const Problem& problem) const {
+  const Choices& choices = choices_[index_of(problem)];
+  return choices.variants[choices.pick(problem)].config;
+}
+
+const CompiledKernel& Runner::helper(std::size_t index, DataType type) {
+  return load(helpers_[op_.type_index(type)].at(index));
+}
+
+void Runner::warm_up(DataType type, const Config& given) {
+  const Config wanted = op_.target(device_, given).traits;
+  std::vector<Kernel*> kernels;
+  for (Kernel& kernel : helpers_[op_.type_index(type)]) kernels.push_back(&kernel);
+  for (Choices& choices : choices_) {
+    const auto differs = [&](const Config::Entry& trait) {
+      return given.find(trait.first) != nullptr &&
+             wanted.at(trait.first) != choices.target.traits.at(trait.first);
+    };
+    if (choices.target.type != type || std::ranges::any_of(wanted.entries(), differs)) continue;
+    for (Kernel& kernel : choices.kernels) kernels.push_back(&kernel);
+  }
+  std::vector<Program> programs;
+  for (const Kernel* kernel : kernels) {
+    if (!kernel->loaded) programs.push_back(kernel->program());
+  }
+  // A failure is reported by the load that follows.
+  compile_in_parallel(programs, device_.architecture,
+                      [](std::size_t, const Failure&) { return true; });
+  for (Kernel* kernel : kernels) load(*kernel);
+}
+
+}  // namespace wavetune::detail

@@ -1,0 +1,91 @@
+#include "tune/study.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "fit/fit.hpp"
+#include "select/prepared_table.hpp"
+#include "tune/anchor_planner.hpp"
+#include "tune/race_planner.hpp"
+
+namespace wavetune::detail {
+
+Study::Study(const Subject& subject, const TuneOptions& options, std::optional<Selector> prior)
+    : options_(options),
+      journal_(subject, options.fresh),
+      inputs_{subject, {}, journal_, {}, options.seed, options.routing_skew, std::move(prior)} {
+  if (inputs_.prior && inputs_.prior->family().kind != subject.family.kind) {
+    reject("the prior is a table for {}, not for {}", family_name(inputs_.prior->family().kind),
+           family_name(subject.family.kind));
+  }
+}
+
+std::vector<std::size_t> Study::candidates() const {
+  // Configs with measurements come first, so that a later run adds to them, and with them the
+  // prior's. The rest are shuffled, so that those that a short budget reaches are spread out.
+  const std::vector<Config>& configs = inputs_.subject.configs;
+  std::vector<std::size_t> order = pinned_configs(configs, options_.pins);
+  Random(1).shuffle(order);
+  std::vector<bool> known(configs.size());
+  for (const Trial& trial : journal_.recording(order).trials) {
+    for (const Timing& timing : trial.timings) known[order[timing.config]] = true;
+  }
+  if (inputs_.prior) {
+    for (const auto& config : match_configs(inputs_.prior->configs(), configs)) {
+      if (config) known[*config] = true;
+    }
+  }
+  std::ranges::stable_partition(order, [&](std::size_t config) { return known[config]; });
+  return order;
+}
+
+void Study::admit(std::size_t config, const Resources& resources) {
+  inputs_.ready.insert(std::ranges::upper_bound(inputs_.ready, config), config);
+  journal_.set_resources(config, resources);
+  planner_.reset();
+}
+
+bool Study::withdraw(std::size_t config) {
+  if (std::erase(inputs_.ready, config) == 0) return false;
+  planner_.reset();
+  return true;
+}
+
+std::optional<Request> Study::ask(double seconds_left) {
+  if (inputs_.ready.empty()) return std::nullopt;
+  if (!planner_ && options_.model == Model::wave) {
+    planner_ = std::make_unique<RacePlanner>(inputs_, options_.workload);
+  } else if (!planner_) {
+    planner_ = std::make_unique<AnchorPlanner>(inputs_, options_.waves, options_.intervals,
+                                               loop_anchors(options_, inputs_.subject.family));
+  }
+  return planner_->ask(seconds_left);
+}
+
+void Study::tell(std::span<const double> latencies_us) {
+  // A request that was made before the configs changed belongs to no plan any more.
+  if (planner_) planner_->tell(latencies_us);
+}
+
+void Study::observe(const Shape& shape, std::span<const std::size_t> configs,
+                    std::span<const double> latencies_us) {
+  validate_shape(inputs_.subject.family, shape);
+  journal_.add(shape, configs, latencies_us);
+}
+
+Table Study::fit() const {
+  const Recording recording = journal_.recording(inputs_.ready);
+  if (recording.trials.empty()) {
+    if (inputs_.prior) return table_of(*inputs_.prior);
+    reject("nothing could be measured: no shape in range fits the memory limit and the budget");
+  }
+  Table table = fit_table(recording, inputs_.subject.device, options_);
+  table.provenance = inputs_.subject.provenance;
+  return table;
+}
+
+std::optional<double> Study::share_done() const {
+  return planner_ ? planner_->share_done() : std::nullopt;
+}
+
+}  // namespace wavetune::detail
