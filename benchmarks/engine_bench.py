@@ -25,6 +25,7 @@ import triton
 from result_files import RESULTS, ROOT, gpu_folder_name, write_rows
 
 from wavetune._core import SKIPPED, Supervisor
+from wavetune._measure.supervisor import start_worker
 from wavetune._moe import files, space
 from wavetune._moe.batch import uniform_batch
 from wavetune._moe.command import nvidia_runtime, open_engine, supervised_layer
@@ -188,7 +189,7 @@ def run(options: argparse.Namespace, job: Job, work: Path) -> None:
         tokens: {name: configs.index(files.config_at(s, tokens)) for name, s in schedules.items()}
         for tokens in job.held_out
     }
-    with supervised_layer(job, configs) as layer:
+    with supervised_layer(job, configs, start_worker()) as layer:
         layer.compile([(c, [t]) for t in picks for c in picks[t].values()], math.inf)
         rows = {}
         for tokens in sorted(picks):

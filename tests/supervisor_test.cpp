@@ -60,8 +60,9 @@ Supervisor supervised(const std::function<void(Configs)>& before, bool when_chec
   };
   const auto start = [make] {
     const ToyMeasurer toy;
-    return start_worker(toy.subject().family, toy.subject().configs,
-                        [&](const Channel& channel) { serve(channel, make, 10); });
+    const auto main = [&](const Channel& channel) { serve(channel, make, 10); };
+    return connect_to(std::make_shared<ChildProcess>(main), toy.subject().family,
+                      toy.subject().configs);
   };
   return {start, {.timeouts = timeouts_of({}), .fault_groups = fault_groups}};
 }

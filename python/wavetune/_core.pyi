@@ -155,15 +155,21 @@ class Fault(Error):
 
 class OutOfMemory(Error): ...
 
+class ChildProcess:
+    def __init__(self, main: Callable[[int], object], /) -> None:
+        """Forks. `main` runs in the child, and is given the other end of `socket`."""
+    @property
+    def socket(self) -> int: ...
+
 class Supervisor:
     """See src/measure/supervisor.hpp, and `supervised` in _measure/supervisor.py."""
 
     def __init__(
-        self, start: Callable[..., object], in_worker: bool, family: Family,
+        self, start: Callable[[], object], in_worker: bool, family: Family,
         configs: Sequence[Mapping[str, Any]], options: Options, clock_s: Callable[[], float],
         describe_shape: Callable[[list[int]], str], fault_groups: Sequence[int], /,
     ) -> None:  # fmt: skip
-        """`start` makes the candidates; or, given a socket in a forked child, ends in `serve`."""
+        """`start` makes the candidates; or, `in_worker`, a ChildProcess that ends in `serve`."""
     def close(self) -> None: ...
     def prepare(
         self, configs: Sequence[int], keep_going: Callable[[int], bool], /

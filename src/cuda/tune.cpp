@@ -21,8 +21,8 @@ std::unique_ptr<Measurer> supervised_measurer(const CudaKernel& kernel, const Tu
                                           options.compile_timeout_s);
   };
   const CandidatesMaker in_worker = [kernel, here, limit_s = options.kernel_timeout_s] {
-    return start_worker(kernel.family, kernel.configs,
-                        [&](const Channel& channel) { serve(channel, here, limit_s); });
+    const auto main = [&](const Channel& channel) { serve(channel, here, limit_s); };
+    return connect_to(std::make_shared<ChildProcess>(main), kernel.family, kernel.configs);
   };
   const bool can_fork = !driver_started();
   return std::make_unique<Supervisor>(

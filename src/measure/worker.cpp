@@ -86,11 +86,12 @@ Json answer(Candidates& candidates, const Json& request, const Candidates::OnCom
 
 class RemoteCandidates final : public Candidates {
  public:
-  RemoteCandidates(Subject subject, const ChildProcess::Main& main, const ProcessHooks& hooks)
-      : subject_(std::move(subject)), child_(main, hooks) {
+  RemoteCandidates(Subject subject, std::shared_ptr<ChildProcess> child)
+      : subject_(std::move(subject)), child_(std::move(child)) {
     std::tie(subject_.device, subject_.provenance, checks_together_) =
-        await(child_).get<std::tuple<Device, Provenance, bool>>();
+        await(*child_).get<std::tuple<Device, Provenance, bool>>();
   }
+  ~RemoteCandidates() override { child_->stop(); }
 
   void compile(std::span<const Build> builds, const OnCompiled& done) override {
     ask({Ask::compile, builds}, done);
@@ -111,13 +112,13 @@ class RemoteCandidates final : public Candidates {
 
  private:
   Json ask(Json::initializer_list_t request, const OnCompiled& done = {}) const {
-    child_.channel().send(Json::array(request));
-    return await(child_, done);
+    child_->channel().send(Json::array(request));
+    return await(*child_, done);
   }
 
   Subject subject_;
   bool checks_together_ = false;
-  mutable ChildProcess child_;
+  std::shared_ptr<ChildProcess> child_;
 };
 
 }  // namespace
@@ -147,10 +148,9 @@ void serve(const Channel& channel, const CandidatesMaker& make, double kernel_ti
   }
 }
 
-std::unique_ptr<Candidates> start_worker(const Family& family, const std::vector<Config>& configs,
-                                         const ChildProcess::Main& main,
-                                         const ProcessHooks& hooks) try {
-  return std::make_unique<RemoteCandidates>(Subject{family, {}, {}, configs}, main, hooks);
+std::unique_ptr<Candidates> connect_to(std::shared_ptr<ChildProcess> worker, const Family& family,
+                                       const std::vector<Config>& configs) try {
+  return std::make_unique<RemoteCandidates>(Subject{family, {}, {}, configs}, std::move(worker));
 } catch (const Fault& fault) {
   fail("the tuning worker was lost: {}", fault.what());
 }

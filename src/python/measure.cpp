@@ -3,6 +3,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 
 #include <cerrno>
 
@@ -16,6 +17,7 @@
 namespace wavetune::python {
 namespace {
 
+using detail::ChildProcess;
 using detail::Failure;
 using detail::Supervisor;
 using Configs = std::vector<std::size_t>;
@@ -120,13 +122,13 @@ void make_supervisor(Supervisor* self, const nb::object& start, bool in_worker, 
   const TuneOptions options = options_from(settings);
   detail::validate_options(options, subject.family);
   detail::validate_configs(subject.family, subject.configs);
-  const auto main = [start](const detail::Channel& channel) {
-    const nb::gil_scoped_acquire acquire;
-    start(channel.socket);
-  };
   detail::CandidatesMaker maker = [=]() -> std::unique_ptr<detail::Candidates> {
     if (!in_worker) return std::make_unique<PythonCandidates>(start, subject, false);
-    return start_worker(subject.family, subject.configs, std::ref(main), interpreter_hooks());
+    const auto worker = [&] {
+      const nb::gil_scoped_acquire acquire;
+      return nb::cast<std::shared_ptr<ChildProcess>>(start());
+    };
+    return connect_to(worker(), subject.family, subject.configs);
   };
   const nb::gil_scoped_release release;
   new (self) Supervisor(std::move(maker),
@@ -187,6 +189,13 @@ void bind_measure(nb::module_& module) {
   module.attr("SKIPPED") = detail::kSkipped;
   module.def("serve", &serve, WithoutGil());
   module.def("compile_in_processes", &compile_in_processes, WithoutGil());
+  nb::class_<ChildProcess>(module, "ChildProcess")
+      .def("__init__",
+           [](ChildProcess* self, const nb::callable& main) {
+             new (self) ChildProcess([&](const detail::Channel& channel) { main(channel.socket); },
+                                     interpreter_hooks());
+           })
+      .def_prop_ro("socket", [](const ChildProcess& self) { return self.channel().socket; });
   nb::class_<Supervisor>(module, "Supervisor")
       .def("__init__", &make_supervisor)
       .def("close", [](nb::handle self) { nb::inst_destruct(self); })

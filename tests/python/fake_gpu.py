@@ -2,13 +2,11 @@
 for each launch, on CPU tensors, and says how long the launch took."""
 
 import multiprocessing
-import pickle
 from types import SimpleNamespace
 
 import torch
 from triton.backends.compiler import GPUTarget
 
-from wavetune import _core
 from wavetune._measure import supervisor
 from wavetune._triton.watch import GpuWatch
 
@@ -25,9 +23,9 @@ MODELS = {
 def fork_workers(patch):
     """A worker stays a forked copy of this process, which has the fake GPU."""
 
-    def serve(job, socket):
+    def serve(socket):
         torch.set_num_threads(1)  # The pool's threads are not in the copy.
-        _core.serve(socket, pickle.loads(job))
+        supervisor._serve(socket)
 
     patch(supervisor, "_become_worker", serve)
 

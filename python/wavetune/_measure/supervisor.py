@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import pickle
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -34,44 +32,59 @@ def supervised(
     options: Options,
     clock_s: Callable[[], float],
     *,
-    in_worker: bool = False,
+    worker: _core.ChildProcess | None = None,
     fault_groups: Sequence[int] = (),
 ) -> contextlib.closing[_core.Supervisor]:
-    """A worker is a new Python process, so `make` must then be picklable.
+    """Given a `worker`, it sends `make` there, and to a new one after each fault.
 
     Configs with the same number in `fault_groups` are dropped together if one of them faults.
     """
-    start: Callable[..., object] = make
-    if in_worker:
-        try:
-            start = functools.partial(_become_worker, pickle.dumps(make))
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise InputError(f"with isolate, every argument must be picklable: {error}") from None
+    unused = [worker]
+
+    def next_worker() -> _core.ChildProcess:
+        return _send(make, to=(unused.pop() if unused else None) or start_worker())
 
     def name(shape: Sequence[int]) -> str:
         # What follows a custom family's dimensions is the candidates' own business.
         flat = shape[: len(family.dimensions)] if family.kind == "custom" else shape
         return describe(named_shape(family, flat))
 
+    start = next_worker if worker else make
     return contextlib.closing(
-        _core.Supervisor(start, in_worker, family, configs, options, clock_s, name, fault_groups)
+        _core.Supervisor(start, bool(worker), family, configs, options, clock_s, name, fault_groups)
     )
 
 
-def _become_worker(job: bytes, socket: int) -> None:
+def start_worker(warm_up: Callable[[], object] = bool) -> _core.ChildProcess:
+    """A new Python process. It calls `warm_up` at once, and then waits for `supervised`."""
+    return _send(warm_up, to=_core.ChildProcess(_become_worker))
+
+
+def _send(function: Callable[[], object], to: _core.ChildProcess) -> _core.ChildProcess:
+    try:
+        pickled = pickle.dumps(function)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(f"with isolate, every argument must be picklable: {error}") from None
+    # If the worker is gone, the Supervisor finds out why.
+    with contextlib.suppress(ConnectionError), open(to.socket, "wb", closefd=False) as stream:
+        stream.write(pickled)
+    return to
+
+
+def _become_worker(socket: int) -> None:
     """Runs in a forked child, which cannot use the GPU until it has become a new program."""
-    with tempfile.TemporaryFile() as file:
-        file.write(job)
-        file.seek(0)
-        os.dup2(file.fileno(), 0)
     os.set_inheritable(socket, True)
-    code = f"from {__name__} import _serve; _serve({socket})"
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    os.execve(sys.executable, [sys.executable, "-c", code], environment)
+    path = [str(folder) for folder in sys.path]
+    code = f"import sys; sys.path[:] = {path}; from {__name__} import _serve; _serve({socket})"
+    os.execv(sys.executable, [sys.executable, "-c", code])
 
 
 def _serve(socket: int) -> None:
     os.set_inheritable(socket, False)
     # The parent meets the same inputs, and warns of them itself.
     warnings.simplefilter("ignore", TuningWarning)
-    _core.serve(socket, lambda: pickle.load(sys.stdin.buffer)())
+    with open(socket, "rb") as stream:
+        # What goes wrong in warming up goes wrong again in earnest, and is reported then.
+        with contextlib.suppress(Exception):
+            pickle.load(stream)()
+        _core.serve(socket, lambda: pickle.load(stream)())

@@ -57,7 +57,7 @@ def _layer_candidates(job: Job, configs: Sequence[LayerConfig]) -> LayerCandidat
 
 
 def supervised_layer(
-    job: Job, configs: Sequence[LayerConfig]
+    job: Job, configs: Sequence[LayerConfig], worker: _core.ChildProcess
 ) -> contextlib.closing[_core.Supervisor]:
     """LayerCandidates in a worker. This process puts nothing on the GPU."""
     try:
@@ -67,7 +67,7 @@ def supervised_layer(
             [{"config": str(config)} for config in configs],
             Options(),
             job.clock_s,
-            in_worker=True,
+            worker=worker,
             fault_groups=fault_groups(configs),
         )
     except _core.OutOfMemory:
@@ -132,13 +132,13 @@ def _table(schedule: Schedule, speedups: Mapping[int, float], current: Schedule)
 
 
 def _choose(
-    engine: Engine, baselines: Sequence[Baseline]
+    engine: Engine, baselines: Sequence[Baseline], worker: _core.ChildProcess
 ) -> tuple[Schedule, Schedule, dict[int, float]]:
     """The new schedule, the keys that give it, and its speed-up at each measured size."""
     job = engine.job
     space = [LayerConfig.of(config) for config in search_space(engine)]
     configs = list(dict.fromkeys([*space, *(c for b in baselines for c in b.schedule.values())]))
-    with supervised_layer(job, configs) as layer:
+    with supervised_layer(job, configs, worker) as layer:
         shortlist = _shortlist(engine, layer, space)
         names = ", ".join(baseline.name for baseline in baselines)
         note(f"{job.clock_s():4.0f} s  comparing the best with {names}")
@@ -165,7 +165,7 @@ def _choose(
     )
 
 
-def run(job: Job) -> None:
+def run(job: Job, worker: _core.ChildProcess) -> None:
     engine = open_engine(job, nvidia_runtime())
     output = (job.output or Path(os.environ.get(engine.variable) or "moe-configs")).absolute()
     files.require_writable(engine, output)
@@ -174,7 +174,7 @@ def run(job: Job) -> None:
     files.require_loadable(engine, {1: probe}, {1: probe})
     note(f"tuning {engine.file_name} for {engine.release}, for up to {job.budget_s:g} s")
 
-    schedule, keys, speedups = _choose(engine, baselines)
+    schedule, keys, speedups = _choose(engine, baselines, worker)
 
     files.require_loadable(engine, keys, schedule)
     current, paths = baselines[0], engine.paths(output)

@@ -187,7 +187,7 @@ class Engine:
             advice = f"--package {self.job.package} reads it without importing it, and "
             raise Error(
                 f"cannot run the MoE code of {self.release} in {self.job.package}: {error!r}; "
-                f"{advice if self.job.installed else ''}docs/moe.md names the releases that work"
+                f"{advice if self.job.installed else ''}the docs list the supported releases"
             ) from error
 
     @contextlib.contextmanager

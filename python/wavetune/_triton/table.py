@@ -12,7 +12,7 @@ from typing import Any
 from wavetune import _core
 from wavetune._core import Error, Failure, FailureKind, InputError
 from wavetune._family import describe, flat_shape
-from wavetune._measure.supervisor import stopwatch, supervised
+from wavetune._measure.supervisor import start_worker, stopwatch, supervised
 from wavetune._options import Options, TuneOptions, read_options
 from wavetune._selector import Selector
 from wavetune._serving import TuningWarning, is_serving
@@ -201,7 +201,7 @@ class KernelTable:
             make = functools.partial(remote, replace(options, progress=None))
         family = profile.region.family
         with supervised(
-            make, family, self._rows, options, clock_s, in_worker=remote is not None
+            make, family, self._rows, options, clock_s, worker=start_worker() if remote else None
         ) as supervisor:
             result = result_of(_core.tune(supervisor, options), options)
             # The tuner also drops those that the fault log names, and the supervisor never sees.

@@ -13,7 +13,7 @@ from scripted_kernel import Scripted
 
 import wavetune
 from wavetune._core import FailureKind
-from wavetune._measure.supervisor import stopwatch, supervised
+from wavetune._measure.supervisor import start_worker, stopwatch, supervised
 from wavetune._options import Options
 
 FAMILY = wavetune.Family.custom({"count": (1, 9)}, "count", "1")
@@ -21,7 +21,7 @@ FAMILY = wavetune.Family.custom({"count": (1, 9)}, "count", "1")
 
 def in_worker(make, count=1):
     configs = [{"number": number} for number in range(count)]
-    return supervised(make, FAMILY, configs, Options(), stopwatch(), in_worker=True)
+    return supervised(make, FAMILY, configs, Options(), stopwatch(), worker=start_worker())
 
 
 def test_each_bad_config_costs_only_itself_and_no_worker_is_left(tmp_path):
@@ -57,6 +57,15 @@ def test_a_worker_that_cannot_start_says_why():
         in_worker(lambda: None)
     with pytest.raises(wavetune.Error, match="was lost: its process exited with status 3"):
         in_worker(partial(os._exit, 3))
+
+
+def test_a_worker_warms_up_before_it_is_needed_and_ends_if_it_never_is(tmp_path):
+    os.mkfifo(log := tmp_path / "log")
+    worker = start_worker(Scripted(log, []).start)
+    process = Path("/proc", log.read_text().strip())
+    assert process.exists()
+    del worker
+    assert not process.exists()
 
 
 def test_ctrl_c_ends_the_wait_for_a_worker():

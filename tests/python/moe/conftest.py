@@ -70,9 +70,9 @@ def gpu(monkeypatch):
     gpu.keep_time(monkeypatch.setattr)
     gpu.stop_marking_at_a_fault(monkeypatch.setattr)
 
-    def in_this_process(*arguments, in_worker, **more):
+    def in_this_process(*arguments, worker, **more):
         """Unless a test wants a worker, so that it can see what the fake GPU saw."""
-        return supervised(*arguments, in_worker=gpu.wants_worker, **more)
+        return supervised(*arguments, worker=worker if gpu.wants_worker else None, **more)
 
     fork_workers(monkeypatch.setattr)
     monkeypatch.setattr(command, "supervised", in_this_process)
