@@ -30,8 +30,8 @@ struct alignas(16) Job {
   /// hold anything, or have no page.
   int first_key;
   int keys;
-  /// How many of the sequence's tiles have these heads, and so read much the same keys.
-  int readers;
+  /// Whether other tiles read the same keys.
+  int shares_keys;
   /// Where a part of a tile leaves its result; kWhole for a whole tile.
   int slot;
   /// The block's next job, or -1.

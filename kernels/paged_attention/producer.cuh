@@ -65,7 +65,7 @@ __device__ inline void produce_pages(const TensorMap& map, int offset, KeyRing r
   for_each_job(problem, [&](const Job& job) {
     const int head = static_cast<int>(static_cast<u32>(job.head) / problem.group);
     const int* const pages = problem.block_table + job.sequence * problem.block_table_stride;
-    const CachePolicy policy = CachePolicy::of(job.readers == 1 && problem.evict != 0);
+    const CachePolicy policy = CachePolicy::of(job.shares_keys == 0 && problem.evict != 0);
 #pragma unroll 1
     for (int done = 0; done < job.steps; done += steps_at_once) {
       const int steps = min(job.steps - done, steps_at_once);

@@ -199,7 +199,7 @@ class Scheduler {
             .last_seen = last_seen,
             .first_key = sequence.first_key,
             .keys = sequence.keys,
-            .readers = strips_of(sequence),
+            .shares_keys = strips_of(sequence) > 1 ? 1 : 0,
             .slot = kWhole,
             .next = -1,
             .first_block = 0,
@@ -223,12 +223,11 @@ class Scheduler {
     return batch_.costs.tile + slabs(job.tokens) * batch_.costs.tile_slab;
   }
 
-  constexpr int step_cost(const Job& job) const {
-    return larger(product_cost(job.tokens), fetch_ / job.readers);
-  }
+  /// While memory is the limit, keys that L2 holds queue up with the rest.
+  constexpr int step_cost(int tokens) const { return larger(product_cost(tokens), fetch_); }
 
   constexpr int cost_of(const Job& job) const {
-    return tile_cost(job) + job.steps * step_cost(job);
+    return tile_cost(job) + job.steps * step_cost(job.tokens);
   }
 
   /// The longest first, which deals most evenly.
@@ -285,7 +284,7 @@ class Scheduler {
     const int tile = first_where(tiles_, [&](int i) { return batch_.ends[i] > cost; });
     if (tile == tiles_) return {tile, 0};
     const Job& job = tile_at(tile);
-    const int each = step_cost(job);
+    const int each = step_cost(job.tokens);
     const int within = static_cast<int>(cost - cost_before(tile)) - tile_cost(job) / 2;
     const int step = clamp((within + each / 2) / each, 0, job.steps);
     return step == job.steps ? Cut{tile + 1, 0} : Cut{tile, step};
@@ -296,7 +295,7 @@ class Scheduler {
       return cost_before(hand_start(block + 1)) - cost_before(hand_start(block));
     });
     // A share is at least a step, so the parts of a tile lie in consecutive blocks.
-    const int longest_step = larger(product_cost(batch_.tile_tokens), fetch_);
+    const int longest_step = step_cost(batch_.tile_tokens);
     const long long shares = clamp<long long>(total / longest_step, 1, batch_.blocks);
     const bool cutting = total / shares + batch_.costs.cutting < longest_hand;
     team_.each(batch_.blocks + 1, [&](int block) {
