@@ -12,7 +12,7 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -121,16 +121,16 @@ class Bench:
         order, total = torch.randperm(pages, **indices), int(counts.sum())
         self.tables = [order[(places + call * total) % pages] for call in range(calls)]
 
-    def plan(self, config: dict[str, int] | None = None) -> ops.PagedPlan:
+    def plan(self) -> ops.PagedPlan:
         layer = self.layer
-        plan = ops.paged_attention_plan(
+        return ops.paged_attention_plan(
             self.starts, self.kv_lens, tokens=len(self.q), heads=layer.heads,
             kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window, **self.limits,
         )  # fmt: skip
-        if config is not None:
-            plan._prepare(self.kv_lens, config)
-            plan.update(self.starts, self.kv_lens)
-        return plan
+
+    def each_config(self) -> dict[str, Call]:
+        plans = paged.with_each_config(self.plan(), self.starts, self.kv_lens)
+        return {f"config {i}": self.ours(plan) for i, plan in enumerate(plans)}
 
     def ours(self, plan: ops.PagedPlan) -> Call:
         return lambda table: ops.paged_attention(
@@ -198,35 +198,13 @@ class Bench:
         }
 
 
-def compile_all() -> None:
-    def load(head_dim: int, config: dict[str, int]) -> None:
-        cache = torch.zeros(1, PAGE_SIZE, 1, head_dim, dtype=torch.bfloat16, device="cuda")
-        starts = torch.arange(2, dtype=torch.int32, device="cuda")
-        limits = {"max_q_len": 1, "max_kv_len": 1}
-        plan = ops.paged_attention_plan(
-            starts, starts[1:], tokens=1, heads=1, kv_heads=1, head_dim=head_dim, **limits
-        )
-        plan._prepare(starts, config)
-        plan.update(starts, starts[1:])
-        table = starts[None, :1]
-        ops.paged_attention(
-            cache[0, :1], cache, cache, table, starts, starts[1:], plan=plan, **limits
-        )
-
-    sizes = {layer.head_dim for layer in LAYERS}
-    jobs = [(size, config) for size in sizes for config in paged._kernels(0, True).configs(size)]
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda job: load(*job), jobs))
-
-
 def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:
     bench.bind(batch)
     layer, plan = batch.layer, bench.plan()
     ops.set_tuned(False)
     calls = {"wavetune": bench.ours(plan), "default": bench.ours(bench.plan())}
     ops.set_tuned(True)
-    configs = {str(c): c for c in paged._kernels(0, True).configs(layer.head_dim)}
-    calls |= {name: bench.ours(bench.plan(config)) for name, config in configs.items()}
+    calls |= (configs := bench.each_config())
     calls |= (peers := bench.peers())
     bench.require_agreement(calls)
     calls["plan"] = lambda _: plan.update(bench.starts, bench.kv_lens)
@@ -250,7 +228,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     folder = RESULTS / gpu_folder_name(torch.cuda.get_device_name())
-    compile_all()
     rows = []
     with torch.cuda.stream(torch.cuda.Stream()):
         bench = Bench()

@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "base/numbers.hpp"
-#include "ops/paged_attention/default_rule.hpp"
-#include "ops/paged_attention/launch.hpp"
+#include "ops/paged_attention/family.hpp"
+#include "ops/paged_attention/op.hpp"
 #include "support/support.hpp"
 
 namespace wavetune::test {
@@ -159,13 +159,16 @@ TEST(PagedSchedule, NonsenseLengthsStayInsideTheTensors) {
 }
 
 TEST(PagedSchedule, ADecodesConfigDoesNotDependOnItsKeys) {
-  for (const int head_dim : kPagedHeadDims) {
-    const PagedRule rule(head_dim);
-    EXPECT_THAT(rule.variants(), testing::IsSubsetOf(paged_space(named_device("h100"), head_dim)));
-    for (const std::int64_t keys : {1, 600, 131072}) {
-      EXPECT_EQ(rule.pick({512, 512, 64, 8, head_dim, 1, keys}), 0);
-    }
-  }
+  EXPECT_EQ(paged_problem({8, 8, 32, 8, 128, 1, 1}).point,
+            paged_problem({8, 8, 32, 8, 128, 1, 131072}).point);
+}
+
+TEST(PagedSchedule, TheTunersBatchesHaveTheirShapesSizes) {
+  const TypicalLengths lengths(Shape{4, 112, 8, 2, 128, 100, 1100, 0});
+  EXPECT_THAT(lengths.query_starts, testing::ElementsAre(0, 100, 110, 111, 112));
+  EXPECT_THAT(lengths.kv_lens, testing::ElementsAre(1100, 540, 821, 351));
+  // A graph's padding.
+  EXPECT_EQ(TypicalLengths(Shape{4, 8, 8, 2, 128, 1, 1100, 0}).query_starts.back(), 4);
 }
 
 }  // namespace

@@ -77,10 +77,6 @@ struct PagedLayer {
   std::int64_t block_table_stride = 0;
 };
 
-namespace detail {
-struct PagedPlanState;
-}
-
 /// The config for batches of one size. It owns no GPU memory, and nothing in it synchronises, so
 /// its calls can be captured in a graph and replayed with other lengths.
 class PagedPlan {
@@ -101,9 +97,10 @@ class PagedPlan {
 
  private:
   friend class PagedAttention;
-  explicit PagedPlan(std::shared_ptr<const detail::PagedPlanState> state);
+  struct State;
+  explicit PagedPlan(std::shared_ptr<const State> state);
 
-  std::shared_ptr<const detail::PagedPlanState> state_;
+  std::shared_ptr<const State> state_;
 };
 
 /// Hopper attention over a paged KV cache, for batches that mix prompts and decodes. Tables,
@@ -111,12 +108,12 @@ class PagedPlan {
 class PagedAttention {
  public:
   PagedAttention();
+  /// The table serves the head size that it was made for.
+  explicit PagedAttention(const std::filesystem::path& table);
   explicit PagedAttention(Untuned);
 
   /// Picks the config. Starts nothing on the GPU.
   [[nodiscard]] PagedPlan plan(const PagedBatch& batch) const;
-  /// With a config of the caller's choice.
-  [[nodiscard]] PagedPlan plan(const PagedBatch& batch, const Config& config) const;
 
   void warm_up(std::int64_t head_dim = 128, DataType type = DataType::bf16) const;
 

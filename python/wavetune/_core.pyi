@@ -205,29 +205,3 @@ def compare_configs(
     /,
 ) -> tuple[dict[int, int], dict[int, int], dict[int, float], list[int]]:
     """By tokens: the schedule, its keys and its speed-ups. Then the sizes left unmeasured."""
-
-class PagedPlan:
-    """As in wavetune/paged_attention.hpp; src/python/paged_attention.cpp orders the arguments."""
-
-    schedule_bytes: int
-    workspace_bytes: int
-    config: dict[str, int]
-    def schedule(self, query_starts: int, kv_lens: int, memory: int, stream: int, /) -> None: ...
-    def attend(
-        self,
-        arrays: Sequence[int],
-        sizes: Sequence[int],
-        strides: Sequence[int],
-        scale: float,
-        soft_cap: float,
-        float_sinks: bool,
-        fp16: bool,
-        stream: int,
-        /,
-    ) -> None: ...
-
-class PagedAttention:
-    def __init__(self, device: int, tuned: bool, /) -> None: ...
-    def plan(self, batch: Sequence[int], config: dict[str, int] | None = None) -> PagedPlan: ...
-    def warm_up(self, head_dim: int, fp16: bool, /) -> None: ...
-    def configs(self, head_dim: int, /) -> list[dict[str, int]]: ...

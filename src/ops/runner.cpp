@@ -1,6 +1,7 @@
 #include "ops/runner.hpp"
 
 #include "cuda/compiler.hpp"
+#include "ops/operands.hpp"
 #include "ops/tables.hpp"
 #include "select/prepared_table.hpp"
 
@@ -36,14 +37,18 @@ Runner::Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
       } else {
         choices.rule = op.default_rule(choices.target);
       }
-      for (const Config& config :
-           found ? found->selector.configs() : std::span<const Config>(choices.rule.configs)) {
-        choices.kernels.emplace_back().program = [&choices, i = choices.variants.size()] {
-          return choices.variants[i].program(choices.target);
-        };
-        choices.variants.push_back(op.variant(config, traits));
-      }
+      choices.add(
+          op, found ? found->selector.configs() : std::span<const Config>(choices.rule.configs));
     }
+  }
+}
+
+void Runner::Choices::add(const Op& op, std::span<const Config> configs) {
+  for (const Config& config : configs) {
+    kernels.emplace_back().program = [this, i = variants.size()] {
+      return variants[i].program(target);
+    };
+    variants.push_back(op.variant(config, target.traits));
   }
 }
 
@@ -73,15 +78,26 @@ const CompiledKernel& Runner::load(Kernel& kernel) const {
   return kernel.compiled.value();
 }
 
-Runner::Picked Runner::pick(const Problem& problem) {
+std::pair<Runner::Choices&, std::size_t> Runner::choose(const Problem& problem) {
   Choices& choices = choices_[index_of(problem)];
-  const std::size_t index = choices.pick(problem);
+  if (problem.config == kPicked) return {choices, choices.pick(problem)};
+  std::call_once(choices.space_made, [&] {
+    choices.space = std::make_unique<Choices>();
+    choices.space->target = choices.target;
+    choices.space->add(op_, op_.space(choices.target));
+  });
+  validate_count("config", problem.config, 0, std::ssize(choices.space->variants) - 1);
+  return {*choices.space, problem.config};
+}
+
+Runner::Picked Runner::pick(const Problem& problem) {
+  const auto [choices, index] = choose(problem);
   return {load(choices.kernels[index]), choices.variants[index]};
 }
 
-Config Runner::config(const Problem& problem) const {
-  const Choices& choices = choices_[index_of(problem)];
-  return choices.variants[choices.pick(problem)].config;
+const Variant& Runner::variant(const Problem& problem) {
+  const auto [choices, index] = choose(problem);
+  return choices.variants[index];
 }
 
 const CompiledKernel& Runner::helper(std::size_t index, DataType type) {

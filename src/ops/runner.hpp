@@ -14,6 +14,8 @@
 
 namespace wavetune::detail {
 
+constexpr std::int64_t kPicked = -1;
+
 /// A call, as far as picking its kernel goes.
 struct Problem {
   DataType type;
@@ -22,6 +24,8 @@ struct Problem {
   /// A valid point of the op's family, and its list if the host knows it.
   std::array<std::int64_t, kMostDimensions> point;
   std::span<const std::int32_t> list = {};
+  /// For tests and benchmarks: the place in the op's space of a config to run instead of the pick.
+  std::int64_t config = kPicked;
 };
 
 /// One op on the Hopper GPU and in the context that are current when it is made. Kernels are loaded
@@ -46,7 +50,8 @@ class Runner {
   [[nodiscard]] bool has_table(const Problem& problem) const {
     return choices_[index_of(problem)].table.has_value();
   }
-  [[nodiscard]] Config config(const Problem& problem) const;
+  [[nodiscard]] Config config(const Problem& problem) { return variant(problem).config; }
+  const Variant& variant(const Problem& problem);
   /// By its place among the op's helpers.
   const CompiledKernel& helper(std::size_t index, DataType type);
 
@@ -74,12 +79,19 @@ class Runner {
     std::vector<Variant> variants;
     std::deque<Kernel> kernels;
 
+    /// The same for the whole space, once a Problem has named one of its configs.
+    std::once_flag space_made;
+    std::unique_ptr<Choices> space;
+
     [[nodiscard]] std::size_t pick(const Problem& problem) const;
+    void add(const Op& op, std::span<const Config> configs);
   };
 
   Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
          const std::filesystem::path& path);
   [[nodiscard]] std::size_t index_of(const Problem& problem) const;
+  /// What serves the problem, and the place of its config there.
+  std::pair<Choices&, std::size_t> choose(const Problem& problem);
 
   const Op& op_;
   Device device_;

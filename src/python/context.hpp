@@ -15,8 +15,6 @@ T* at(Address address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-inline DataType element(bool fp16) { return fp16 ? DataType::fp16 : DataType::bf16; }
-
 /// Makes a context current, and afterwards puts back the one that was.
 class ContextGuard {
  public:

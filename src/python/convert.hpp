@@ -45,7 +45,7 @@ void bind_call_key(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_moe_file(nb::module_& module);
-void bind_paged_attention(nb::module_& module);
+
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);
 

@@ -87,7 +87,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_kernels(module);
   python::bind_measure(module);
   python::bind_moe_file(module);
-  python::bind_paged_attention(module);
+
   python::bind_selector(module);
   python::bind_tuner(module);
   module.def("named_device",

@@ -2,6 +2,7 @@
 #include "wavetune/paged_attention.hpp"
 
 #include "gpu/arrays.hpp"
+#include "ops/paged_attention/op.hpp"
 #include "ops/reference.hpp"
 
 namespace wavetune::test {
@@ -53,6 +54,12 @@ TEST_F(OnHopper, PagedAttentionOnPackedArraysMatchesTheHost) {
                  in_order(v).data(), expected.data(), {1, 1, 1, kQueries, kKeys, 128, true});
   EXPECT_THAT(download(out.data(), DataType::bf16, kQueries * 128),
               testing::Pointwise(testing::DoubleNear(0x1p-8), expected));
+}
+
+TEST_F(OnHopper, TheTunerAdmitsEveryPagedAttentionConfig) {
+  for (const Config& traits : paged_attention_op.trait_values()) {
+    expect_all_admitted(paged_attention_op.tunable(paged_attention_op.target(device_, traits)));
+  }
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 """Attention over a paged KV cache, as serving engines call it."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +11,18 @@ import torch
 from wavetune import _core
 from wavetune._core import InputError
 from wavetune._torch import checks, dispatch, paged_plain
+from wavetune._torch.hopper import Hopper, type_code
 
 _HEAD_DIMS = (64, 96, 128, 256)
 _DTYPES = (torch.bfloat16, torch.float16)
-_NO_KERNEL = "the tensors are not on a Hopper GPU"
+_PICKED = -1
+_FP32 = _core.DATA_TYPES["fp32"]
+_LAYER = (
+    "type q k_cache v_cache out block_table schedule workspace sinks sinks_type scale soft_cap "
+    "block_table_columns block_table_stride pages page_size q_strides.token q_strides.head "
+    "out_strides.token out_strides.head k_strides.page k_strides.token k_strides.head "
+    "v_strides.page v_strides.token v_strides.head"
+)
 
 
 class _Batch(NamedTuple):
@@ -28,11 +38,26 @@ class _Batch(NamedTuple):
     window: int
 
 
-@functools.cache
-def _kernels(device: int, tuned: bool) -> _core.PagedAttention:
-    if device < 0 or torch.version.hip or torch.cuda.get_device_capability(device) != (9, 0):
-        raise InputError(_NO_KERNEL)
-    return _core.PagedAttention(device, tuned)
+class _Calls:
+    """For one GPU. Each takes a stream, a _Batch and a config, and then its own numbers."""
+
+    def __init__(self, kernels: _core.Kernels) -> None:
+        plan = " ".join((*_Batch._fields, "config"))
+        self.kernels = kernels
+        self.schedule_bytes = kernels.bind("paged_schedule_bytes", plan)
+        self.workspace_bytes = kernels.bind("paged_workspace_bytes", plan)
+        self.schedule = kernels.bind("paged_schedule", f"{plan} query_starts kv_lens new_schedule")
+        self.attend = kernels.bind("paged_attention", f"{plan} {_LAYER}")
+
+
+_calls_of = functools.cache(_Calls)
+
+
+def _calls(device: int) -> _Calls:
+    backend = dispatch.backend_of(device) if device >= 0 else None
+    if not isinstance(backend, Hopper):
+        raise InputError("the tensors are not on a Hopper GPU")
+    return _calls_of(backend.kernels)
 
 
 def obstacle(dtype: torch.dtype, head_dim: int, page_size: int) -> str | None:
@@ -48,9 +73,7 @@ def obstacle(dtype: torch.dtype, head_dim: int, page_size: int) -> str | None:
 
 def warm_up(device: int, dtype: torch.dtype, head_dim: int) -> None:
     """Compiles and loads all that a call with this dtype and head size can run."""
-    if reason := obstacle(dtype, head_dim, 8):
-        raise InputError(reason)
-    _kernels(device, dispatch._tuned).warm_up(head_dim, dtype is torch.float16)
+    _calls(device).kernels.warm_up(type_code(dtype), "paged_attention", {"head_dim": head_dim})
 
 
 def _indices(tensor: torch.Tensor) -> torch.Tensor:
@@ -75,30 +98,33 @@ class PagedPlan:
 
     def __init__(self, batch: _Batch) -> None:
         self._batch = batch
-        self._native: _core.PagedPlan | None = None
+        self._calls: _Calls | None = None
         self._obstacle = "the plan was made inside torch.compile"
 
-    def _prepare(self, beside: torch.Tensor, config: dict[str, int] | None = None) -> None:
+    def _prepare(self, beside: torch.Tensor, config: int = _PICKED) -> None:
         self._device = beside.get_device() if beside.is_cuda else -1
+        self._numbers = *self._batch, config
         try:
-            self._native = _kernels(self._device, dispatch._tuned).plan(self._batch, config)
+            calls = _calls(self._device)
+            schedule_bytes = calls.schedule_bytes(0, *self._numbers)
         except InputError as refusal:
-            self._obstacle = str(refusal)
+            self._calls, self._obstacle = None, str(refusal)
         else:
-            self._schedule = beside.new_empty(self._native.schedule_bytes, dtype=torch.uint8)
-            self._workspace_bytes = self._native.workspace_bytes
+            self._calls = calls
+            self._schedule = beside.new_empty(schedule_bytes, dtype=torch.uint8)
+            self._workspace_bytes = calls.workspace_bytes(0, *self._numbers)
 
     def update(self, query_starts: torch.Tensor, kv_lens: torch.Tensor) -> None:
         """Plans for other lengths in place, so a graph that has captured the plan stays valid."""
         checks.check_paged_lengths(query_starts, kv_lens, self._batch.sequences)
-        if self._native is None:
+        if self._calls is None:
             return
         if query_starts.get_device() != self._device or kv_lens.get_device() != self._device:
             raise InputError("query_starts and kv_lens must be on the plan's GPU")
         query_starts, kv_lens = _indices(query_starts), _indices(kv_lens)
-        self._native.schedule(
+        self._calls.schedule(
+            torch._C._cuda_getCurrentRawStream(self._device), *self._numbers,
             query_starts.data_ptr(), kv_lens.data_ptr(), self._schedule.data_ptr(),
-            torch._C._cuda_getCurrentRawStream(self._device),
         )  # fmt: skip
 
     def _attend(
@@ -113,7 +139,7 @@ class PagedPlan:
         out: torch.Tensor,
     ) -> None:
         """Raises InputError for what the kernels do not take."""
-        if self._native is None:
+        if self._calls is None:
             raise InputError(self._obstacle)
         dtype = q.dtype
         if dtype not in _DTYPES or not k_cache.dtype is v_cache.dtype is dtype:
@@ -128,16 +154,31 @@ class PagedPlan:
         if block_table.stride(0) == 0:
             block_table = block_table.contiguous()
         workspace = q.new_empty(self._workspace_bytes, dtype=torch.uint8)
-        self._native.attend(
-            (q.data_ptr(), k_cache.data_ptr(), v_cache.data_ptr(), out.data_ptr(),
-             block_table.data_ptr(), self._schedule.data_ptr(), workspace.data_ptr(),
-             0 if sinks is None else sinks.data_ptr()),
-            (block_table.shape[1], *k_cache.shape[:2]),
-            (*_strides("q", q), *_strides("out", out), *_strides("k_cache", k_cache),
-             *_strides("v_cache", v_cache), block_table.stride(0)),
-            scale or 0.0, soft_cap or 0.0, sinks is None or sinks.dtype is not dtype,
-            dtype is torch.float16, torch._C._cuda_getCurrentRawStream(self._device),
+        code = type_code(dtype)
+        self._calls.attend(
+            torch._C._cuda_getCurrentRawStream(self._device), *self._numbers, code,
+            q.data_ptr(), k_cache.data_ptr(), v_cache.data_ptr(), out.data_ptr(),
+            block_table.data_ptr(), self._schedule.data_ptr(), workspace.data_ptr(),
+            0 if sinks is None else sinks.data_ptr(),
+            code if sinks is not None and sinks.dtype is dtype else _FP32,
+            float(scale or 0), float(soft_cap or 0),
+            block_table.shape[1], block_table.stride(0), *k_cache.shape[:2],
+            *_strides("q", q), *_strides("out", out),
+            *_strides("k_cache", k_cache), *_strides("v_cache", v_cache),
         )  # fmt: skip
+
+
+def with_each_config(
+    plan: PagedPlan, query_starts: torch.Tensor, kv_lens: torch.Tensor
+) -> Iterator[PagedPlan]:
+    """For tests and benchmarks: the same plan with each config that the tuner may choose."""
+    for config in itertools.count():
+        other = PagedPlan(plan._batch)
+        other._prepare(kv_lens, config)
+        if other._calls is None:
+            return
+        other.update(query_starts, kv_lens)
+        yield other
 
 
 def _batch(sizes: tuple[int, ...], max_q_len: int, max_kv_len: int, window: int | None) -> _Batch:

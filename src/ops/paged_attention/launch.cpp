@@ -67,12 +67,12 @@ paged_kernel::Costs costs_of(const PagedVariant& variant) {
   const auto scaled = [](int cost, int rows, int columns) { return cost * rows * columns >> 14; };
   // The softmax takes as long at any head size.
   const int features = (variant.head_dim + 32) * 128 / 160;
-  return {.step = scaled(70, variant.block_n, features),
+  return {.step = scaled(85, variant.block_n, features),
           .slab = scaled(50, variant.block_n, features),
-          .fetch = scaled(280, variant.block_n, variant.head_dim),
-          .tile = 60,
+          .fetch = scaled(260, variant.block_n, variant.head_dim),
+          .tile = 30,
           .tile_slab = scaled(90, 128, variant.head_dim),
-          .cutting = 350 + scaled(250, variant.block_m, variant.head_dim)};
+          .cutting = 200 + scaled(400, variant.block_m, variant.head_dim)};
 }
 
 TensorMap cache_map(const void* data, CacheStrides given, const PagedBatch& batch,
@@ -92,15 +92,9 @@ TensorMap cache_map(const void* data, CacheStrides given, const PagedBatch& batc
 
 }  // namespace
 
-void validate_paged_head_dim(std::int64_t head_dim) {
-  if (std::ranges::count(kPagedHeadDims, head_dim) == 0) {
-    reject("head_dim must be 64, 96, 128 or 256, not {}", head_dim);
-  }
-}
-
 void validate_paged_batch(const PagedBatch& batch) {
   constexpr std::int64_t kMostHeads = 1 << 16;
-  validate_paged_head_dim(batch.head_dim);
+
   validate_count("sequences", batch.sequences, 0, paged_kernel::kMostSequences);
   validate_count("tokens", batch.tokens, 0);
   validate_count("heads", batch.heads, 1, kMostHeads);
@@ -117,7 +111,6 @@ void validate_paged_batch(const PagedBatch& batch) {
 }
 
 void validate_paged_layer(const PagedBatch& batch, const PagedLayer& x) {
-  paged_attention_op.type_index(x.type);
   if (!(x.scale >= 0 && std::isfinite(x.scale))) {
     reject("scale must be above 0, or 0 for the usual one, not {}", x.scale);
   }

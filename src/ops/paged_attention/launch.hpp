@@ -1,19 +1,16 @@
 // From paged attention's arguments to its three kernels.
 #pragma once
 
-#include "ops/op.hpp"
 #include "ops/paged_attention/variant.hpp"
 #include "paged_attention/scheduler.hpp"
 #include "wavetune/paged_attention.hpp"
 
 namespace wavetune::detail {
 
-extern const Op& paged_attention_op;
-
 /// These throw InputError, naming the argument and what it must be.
-void validate_paged_head_dim(std::int64_t head_dim);
+
 void validate_paged_batch(const PagedBatch& batch);
-/// For a valid batch that is not empty.
+/// For a valid batch that is not empty, and a type that the op takes.
 void validate_paged_layer(const PagedBatch& batch, const PagedLayer& layer);
 
 inline bool is_empty(const PagedBatch& batch) { return batch.sequences == 0 || batch.tokens == 0; }

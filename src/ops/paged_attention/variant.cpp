@@ -1,5 +1,7 @@
 #include "ops/paged_attention/variant.hpp"
 
+#include <array>
+
 #include "cuda/sources.hpp"
 #include "ops/parameters.hpp"
 

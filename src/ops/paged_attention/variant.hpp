@@ -1,7 +1,6 @@
 // One config of paged attention: its parameters, its limits, and its programs.
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -10,8 +9,6 @@
 #include "wavetune/program.hpp"
 
 namespace wavetune::detail {
-
-inline constexpr std::array kPagedHeadDims{64, 96, 128, 256};
 
 /// Its functions are those of GemmVariant.
 struct PagedVariant {

@@ -29,10 +29,10 @@ DECODES = [(1, keys) for keys in (1, 15, 16, 17, 127, 128, 129, 3000, 640, 77)]
 )
 def test_every_config(head_dim, lengths, options):
     case = Case(lengths, head_dim=head_dim, **options)
-    plan, check = case.plan(), case.checker()
-    for config in paged._kernels(0, True).configs(head_dim):
-        plan._prepare(case.kv_lens, config)
-        plan.update(case.starts, case.kv_lens)
+    plans = list(paged.with_each_config(case.plan(), case.starts, case.kv_lens))
+    assert len(plans) >= 4
+    check = case.checker()
+    for plan in plans:
         check(case.run(plan=plan))
 
 
