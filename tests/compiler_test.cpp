@@ -76,6 +76,39 @@ TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {
   EXPECT_NE(cached_cubin(tiny("1"), "sm_80"), cubin);
 }
 
+/// Moves the cache, with one cubin in it, to `wheel`, as if this compiler had made it.
+std::string prebuild(const std::string& compiler) {
+  std::string cubin = cached_cubin(tiny("1"), "sm_90");
+  shell("rm -rf wheel; mv cache wheel; cd wheel/cubins; for f in *; do mv $f " + compiler +
+        "-${f#*-}; done");
+  return cubin;
+}
+
+TEST_F(Nvrtc, APrebuiltCubinIsNotCompiledAgainUnlessItIsDamaged) {
+  const std::string cubin = prebuild("12.9");
+  ASSERT_TRUE(use_prebuilt("wheel", 13));
+  EXPECT_EQ(compiler_of(true), "nvrtc 12.9");
+  EXPECT_EQ(compiler_of(false), compiler_version());
+  compile_in_parallel(std::array{tiny("1")}, "sm_90", [](auto&&...) { return true; });
+  EXPECT_EQ(cached_cubin(tiny("1"), "sm_90"), cubin);
+  EXPECT_FALSE(std::filesystem::exists("cache"));
+
+  EXPECT_NE(cached_cubin(tiny("2"), "sm_90"), cubin);
+  shell("truncate -s 100 wheel/cubins/*");
+  EXPECT_EQ(cached_cubin(tiny("1"), "sm_90"), cubin);
+  EXPECT_EQ(shell("ls cache/cubins | wc -l; cat wheel/cubins/* | wc -c").out, "2\n100\n");
+  EXPECT_FALSE(use_prebuilt("nowhere", 13));
+}
+
+TEST_F(Nvrtc, PrebuiltCubinsAreLeftIfTheyCannotRunOrWouldBeSlower) {
+  prebuild("14.0");
+  EXPECT_TRUE(use_prebuilt("wheel", 14));
+  EXPECT_FALSE(use_prebuilt("wheel", 13));
+  EXPECT_EQ(compiler_of(true), compiler_version());
+  prebuild("11.8");
+  EXPECT_FALSE(use_prebuilt("wheel", 13));
+}
+
 TEST_F(Nvrtc, OneBadProgramFailsAlone) {
   std::map<std::size_t, std::string> errors;
   compile_in_parallel(std::array{tiny("1"), tiny("oops"), tiny("3")}, "sm_90",

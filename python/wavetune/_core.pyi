@@ -76,6 +76,9 @@ class Kernels:
     def warm_up(self, type: int, op: str | None = None, traits: Mapping[str, int] = ...) -> None:
         """Of one op or of all, with the given value of each trait or with all."""
 
+def use_prebuilt(folder: str, /) -> bool:
+    """Has the ops take cubins from this cache folder first, and says whether they can."""
+
 def class_of(number: int, /) -> str:
     """Whether it is 1, a multiple of 16, or neither, in words."""
 

@@ -1,5 +1,7 @@
 #include "cuda/compiler.hpp"
 
+#include <atomic>
+#include <cstdio>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -41,11 +43,27 @@ const Nvrtc& nvrtc() {
   return kApi;
 }
 
-std::pair<int, int> version() {
-  std::pair<int, int> major_minor;
+using Version = std::pair<int, int>;
+
+Version version() {
+  Version major_minor;
   nvrtc().version(&major_minor.first, &major_minor.second);
   return major_minor;
 }
+
+/// Zeros where there is none.
+Version version_if_any() try { return version(); } catch (const Error&) {
+  return {};
+}
+
+std::string version_text(Version of) { return fmt::format("nvrtc {}.{}", of.first, of.second); }
+
+struct Prebuilt {
+  std::filesystem::path folder;
+  Version compiler;
+};
+/// Never freed, as another thread may be reading it.
+std::atomic<const Prebuilt*> prebuilt{nullptr};
 
 std::vector<std::string> options_for(const Program& program, const std::string& architecture) {
   // wgmma and setmaxnreg exist only in the architecture-specific target.
@@ -75,10 +93,17 @@ class CubinCache {
     return cache;
   }
 
+  /// Relative to the cache folder, or the whole path of a sound prebuilt entry.
   static std::string name_of(const Program& program, const std::string& architecture) {
-    Fingerprint key;
-    key.add(compiler_version()).add(architecture).add(code_fingerprint(program));
-    return "cubins/" + key.text();
+    const std::string key = Fingerprint().add(architecture).add(code_fingerprint(program)).text();
+    const auto name = [&](Version of) {
+      return fmt::format("cubins/{}.{}-{}", of.first, of.second, key);
+    };
+    if (const Prebuilt* const shipped = prebuilt) {
+      std::string path = shipped->folder / name(shipped->compiler);
+      if (saved(path)) return path;
+    }
+    return name(version());
   }
 
   /// These two take no mutex, so a forked child may call them.
@@ -116,8 +141,28 @@ class CubinCache {
 
 }  // namespace
 
-std::string compiler_version() {
-  return fmt::format("nvrtc {}.{}", version().first, version().second);
+std::string compiler_version() { return version_text(version()); }
+
+bool use_prebuilt(const std::filesystem::path& folder, int driver_major) {
+  // Up to 12.8 the compiler serialises the tensor cores' multiplies, so a newer one here is better.
+  constexpr Version kFirstFast{12, 9};
+  std::error_code absent;
+  const std::filesystem::directory_iterator first(folder / "cubins", absent);
+  Version compiler;
+  const bool usable = first != end(first) &&
+                      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
+                      std::sscanf(first->path().filename().c_str(), "%3d.%3d-", &compiler.first,
+                                  &compiler.second) == 2 &&
+                      compiler.first <= driver_major &&
+                      (compiler >= kFirstFast || compiler >= version_if_any());
+  prebuilt = usable ? new Prebuilt{absolute(folder), compiler} : nullptr;
+  return usable;
+}
+
+std::string compiler_of(bool shipped) {
+  const Prebuilt* const used = shipped ? prebuilt.load() : nullptr;
+  const Version compiler = used != nullptr ? used->compiler : version_if_any();
+  return compiler == Version() ? "" : version_text(compiler);
 }
 
 Compilation compile(const Program& program, const std::string& architecture) {

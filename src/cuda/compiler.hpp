@@ -1,6 +1,7 @@
 // NVRTC, and the cubin cache in front of it. None of this needs a GPU.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
@@ -12,6 +13,14 @@ namespace wavetune::detail {
 
 /// Such as "nvrtc 13.0". Throws Error if NVRTC is not installed.
 std::string compiler_version();
+
+/// From now on, looks for a cubin first in `folder`, a cache folder that was filled elsewhere, such
+/// as the one in a wheel. Returns false, and uses none, if it is empty, if a driver of this major
+/// version cannot run its cubins, or if the NVRTC here makes faster ones.
+bool use_prebuilt(const std::filesystem::path& folder, int driver_major);
+
+/// What compiles the kernels of a `shipped` table, or of another. Empty if nothing can.
+std::string compiler_of(bool shipped);
 
 struct Compilation {
   std::string cubin;

@@ -21,11 +21,6 @@ void warn_once(const std::string& message) {
   if (kGiven->insert(message).second) fmt::print(stderr, "wavetune: {}\n", message);
 }
 
-/// Empty, which matches any, where there is none.
-std::string compiler_here() try { return compiler_version(); } catch (const Error&) {
-  return {};
-}
-
 /// A table that does not name its op is for the one that is called like its family, with the traits
 /// that it was profiled at.
 OpKey op_key_of(const Table& table) {
@@ -89,7 +84,7 @@ OpTable read_op_table(const Selector& table, const Device& device, std::string o
            error.what(), op->name);
   }
 
-  TableKey here{op_key(*op, target), device, {}, compiler_here()};
+  TableKey here{op_key(*op, target), device, {}, compiler_of(false)};
   // A table that does not name its type is of the one in which the kernel has its fingerprint.
   for (const DataType type : key.dtype.empty() ? op->types : std::vector{target.type}) {
     if (data.provenance.kernel_fingerprint.empty() || device.architecture != "sm_90") break;
@@ -130,8 +125,9 @@ std::optional<OpTable> shipped_table(const Op& op, const Target& target) {
     const Selector table = Selector::from_json(text);
     if (table_of(table).device.sms != target.device.sms) continue;
     // A test holds the shipped tables to today's kernels, which spares hashing those here.
-    return OpTable{&op, target, table, "the shipped table " + name,
-                   differences(key_of(table_of(table)), {{}, target.device, {}, compiler_here()})};
+    return OpTable{
+        &op, target, table, "the shipped table " + name,
+        differences(key_of(table_of(table)), {{}, target.device, {}, compiler_of(true)})};
   }
   return std::nullopt;
 }

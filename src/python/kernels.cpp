@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "cuda/compiler.hpp"
 #include "ops/runner.hpp"
 #include "python/context.hpp"
 #include "python/convert.hpp"
@@ -83,6 +84,11 @@ void bind_kernels(nb::module_& module) {
       .def("bind", &Kernels::bind)
       .def("warm_up", &Kernels::warm_up, nb::arg("type"), nb::arg("op") = nb::none(),
            nb::arg("traits") = nb::dict());
+  module.def("use_prebuilt", [](const std::string& folder) {
+    int version = 0;
+    detail::check(detail::driver().version(&version), "reading the driver's version");
+    return detail::use_prebuilt(folder, version / 1000);
+  });
   nb::dict types;
   for (const auto& traits : detail::kDataTypes)
     types[std::string(traits.name).c_str()] = types.size();

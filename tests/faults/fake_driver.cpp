@@ -71,6 +71,7 @@ int cuGetErrorString(int result, const char** text) {
   *text = result == kIllegalAddress ? "an illegal memory access was encountered" : "refused";
   return 0;
 }
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGetName(char* name, int size, int) {
   std::strncpy(name, "Fake GPU", size);

@@ -1,5 +1,7 @@
 """The ops on the CUDA kernels. Each raises InputError for what they do not take."""
 
+from pathlib import Path
+
 import torch
 
 from wavetune import _core
@@ -43,6 +45,7 @@ class Hopper:
     """For one GPU."""
 
     def __init__(self, device: int, tuned: bool) -> None:
+        _core.use_prebuilt(str(Path(_core.__file__).with_name("prebuilt")))
         self.kernels = _core.Kernels(device, tuned)
         bind = self.kernels.bind
         self._gemm = bind("gemm", "type a b bias c m n k lda ldb")
@@ -65,8 +68,8 @@ class Hopper:
         # A Stream object costs several times as much to get.
         self._stream = torch._C._cuda_getCurrentRawStream
 
-    def warm_up(self, dtype: torch.dtype) -> None:
-        self.kernels.warm_up(type_code(dtype))
+    def warm_up(self, dtype: torch.dtype, op: str | None = None, **traits: int) -> None:
+        self.kernels.warm_up(type_code(dtype), op, traits)
 
     def _require_beside(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
         if tensor.dtype is not dtype or tensor.get_device() != self._device:

@@ -5,18 +5,28 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(root, tmp_path):
+    # One config stands for the shipped tables, whose kernels take minutes to compile.
+    table = json.loads((root / "tables/gemm-h100.json").read_text())
+    del table["configs"][1:], table["model"]["curves"][1:]
+    table["model"]["bands"] = [[0]]
+    (tmp_path / "prebuilt.json").write_text(json.dumps(table))
+    defines = (
+        f"WAVETUNE_WERROR={os.environ.get('WAVETUNE_WERROR', 'OFF')}",
+        f"WAVETUNE_PREBUILT_TABLES={tmp_path}/prebuilt.json",
+    )
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment |= {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
     # The same layout and flags as the main build, so that ccache has the objects.
     environment |= {
         "SKBUILD_BUILD_DIR": "build",
-        "SKBUILD_CMAKE_DEFINE": f"WAVETUNE_WERROR={os.environ.get('WAVETUNE_WERROR', 'OFF')}",
+        "SKBUILD_CMAKE_DEFINE": ";".join(defines),
         "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or "",
     }
 
@@ -62,6 +72,14 @@ def install_and_use(run, tmp_path, source):
     assert version in run("env/bin/wavetune", "--version")
     assert folder.startswith(str(tmp_path / "env"))
     assert typed
+    # The wheel has what this machine compiles, which without NVRTC is nothing.
+    subprocess.run(
+        ["env/bin/wavetune", "configs", "prebuilt.json", "--compile"],
+        cwd=tmp_path,
+        env=os.environ | {"WAVETUNE_CACHE_DIR": "compiled"},
+    )
+    carried = Path(folder, "prebuilt").glob("*/*")
+    assert {path.name for path in carried} == {path.name for path in tmp_path.glob("compiled/*/*")}
     (tmp_path / "shapes.csv").write_text("m,n,k\n3,4096,4096\n")
     header, row = run("env/bin/wavetune", "select", "table.json", "--shapes", "shapes.csv").split()
     picked = dict(zip(header.split(","), row.split(","), strict=True))

@@ -152,6 +152,10 @@ def why_left(module: torch.nn.Module) -> str | None:
         return f"it has parts that are not known: {', '.join(unknown)}"
     if {(each.is_cuda, each.dtype) for each in module.parameters()} == {(True, torch.float32)}:
         return calls.limit(next(module.parameters()))
+    return attention_call.head_limit(*head_sizes(module))
+
+
+def head_sizes(module: torch.nn.Module) -> list[int]:
+    """Of the keys and of the values, as far as the module tells."""
     sizes = [getattr(module, name, None) for name in ("qk_head_dim", "v_head_dim")]
-    sizes = sizes if all(sizes) else [getattr(module, "head_dim", None)]
-    return attention_call.head_limit(*filter(None, sizes))
+    return list(filter(None, sizes if all(sizes) else [getattr(module, "head_dim", None)]))

@@ -11,8 +11,10 @@ from transformers.pytorch_utils import Conv1D
 from wavetune._core import InputError
 from wavetune._integrations.report import Report, is_strict
 from wavetune._integrations.transformers import attention, attention_call, calls, layers
+from wavetune._torch import dispatch
 
 _FORWARDS = {"moe": layers.experts_forward, "swiglu": layers.mlp_forward}
+_KERNELS = {"linear": "gemm", "moe": "grouped_gemm", "swiglu": "swiglu"}
 
 
 def _is_attention(module: torch.nn.Module) -> bool:
@@ -35,6 +37,26 @@ def _decide(module: torch.nn.Module) -> tuple[str, str | None] | None:
     return None
 
 
+def _warm_up(taken: list[tuple[str, torch.nn.Module]]) -> None:
+    """Loads every CUDA kernel that these layers can pick, so that no call waits for a compile."""
+    needed: set[tuple[int, torch.dtype, str, int | None]] = set()
+    for op, module in taken:
+        for weight in module.parameters():
+            if calls.limit(weight) or calls.hopper_limit(weight.get_device()):
+                continue
+            where = weight.get_device(), weight.dtype
+            if op != "attention":
+                needed.add((*where, _KERNELS[op], None))
+                continue
+            for size in attention.head_sizes(module) or attention_call.HEAD_SIZES:
+                needed.add((*where, "paged_attention", size))
+                if size in attention_call.DENSE_HEAD_SIZES:
+                    needed.add((*where, "attention", size))
+    for device, dtype, kernel, head_dim in needed:
+        traits = {"head_dim": head_dim} if head_dim else {}
+        dispatch.backend_of(device).warm_up(dtype, kernel, **traits)
+
+
 def enable(model: Any, *, strict: bool | None = None) -> Any:
     """Changes the model's linear layers, MLPs, attention and experts in place, and returns it.
 
@@ -55,6 +77,7 @@ def enable(model: Any, *, strict: bool | None = None) -> Any:
         report.notes.append("Layers run in PyTorch for as long as their weights are not on a GPU.")
     report.publish(logging.getLogger("wavetune").warning, strict)
 
+    _warm_up(taken)
     for op, module in taken:
         setattr(module, calls.STRICT, strict)
         if op == "linear":
