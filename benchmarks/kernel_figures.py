@@ -154,30 +154,23 @@ def first_token() -> str:
 
 
 def headlines() -> str:
+    """Only of the benchmarks whose peer is the strongest that there is."""
     gpu = gpus()[0]
     peers = {
         "gemm": ("GEMM", "cuBLAS"),
-        "grouped_gemm": ("grouped GEMM", "`torch._grouped_mm`"),
-        "attention": ("attention", "the faster of cuDNN and FlashAttention-2"),
+        "paged_attention": ("paged attention", "FlashAttention-3"),
     }
     lines = []
     for kernel, (name, peer) in peers.items():
-        rows = read(gpu / f"{kernel}.csv")
-        vendor, rule = (float(mean_ratio(rows, way, "wavetune")) for way in ("vendor", "default"))
-        slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
-        lines.append([name, f"**{vendor:.2f}×** {peer}", f"{rule:.2f}×", f"{slowdown:.1%}"])
-    header = [f"{gpu.name.upper()}, unseen LLM shapes", "speed", "over its default rule"]
-    gains = [
-        gain(row, "stock", "tuned")
-        for row in read(gpu / "first_token.csv")
-        if "A3B" in row["model"]
-    ]
+        if rows := read(gpu / f"{kernel}.csv"):
+            mean = float(mean_ratio(rows, "vendor", "wavetune"))
+            worst = min(ratios(rows, "vendor", "wavetune"))
+            slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
+            lines.append([name, f"**{mean:.2f}×** {peer}", f"{worst:.2f}×", f"{slowdown:.1%}"])
+    header = [f"{gpu.name.upper()}, on shapes that the tuner never saw", "mean speed", "worst"]
     times = decision_times(gpu)
     return (
-        f"{table([*header, 'off exhaustive search'], lines)}\n\n"
-        "Each kernel was tuned for a minute. A GEMM's pick takes "
-        f"**{times['select/gemm']:.0f} ns**; cuBLASLt's heuristic takes "
-        f"{times['cublaslt_heuristic/new_shape'] / 1000:.0f} µs on a new shape. Qwen3-30B-A3B "
-        f"reaches its first token **{min(gains):.2f}× to {max(gains):.2f}×** as fast as in stock "
-        "transformers."
+        f"{table([*header, 'behind our best config'], lines)}\n\n"
+        f"A GEMM's pick takes **{times['select/gemm']:.0f} ns**; cuBLASLt's heuristic takes "
+        f"{times['cublaslt_heuristic/new_shape'] / 1000:.0f} µs on a new shape."
     )
