@@ -9,7 +9,7 @@ SECONDS ?= 600
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine sanitize \
+.PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm sanitize \
   fuzz races lint format setup configure configure-python install clean
 
 all: configure
@@ -55,6 +55,15 @@ bench-engine: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python wavetune_cli
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/engine_bench.py \
 	  --command $(BUILD)/wavetune $(ARGS)
+	python3 benchmarks/render.py
+
+# PYTHON must have vLLM.
+bench-vllm: PYTHON ?= python3
+bench-vllm: setup
+	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
+	  $(CMAKE_FLAGS) --log-level=WARNING
+	cmake --build $(BUILD)/vllm -j $(JOBS) --target wavetune_python
+	PYTHONPATH=$(abspath $(BUILD))/vllm/python$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/vllm_bench.py $(ARGS)
 	python3 benchmarks/render.py
 
 sanitize: configure

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import engine_figures
 import kernel_figures
+import vllm_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 FAMILIES = {"gemm": "GEMM", "grouped_gemm": "grouped GEMM", "attention": "attention"}
@@ -202,6 +203,9 @@ FIGURES: dict[str, Callable[[], str]] = {
     "attention": kernel_figures.attention,
     "first_token": kernel_figures.first_token,
     "engines": engine_figures.engines,
+    "vllm": vllm_figures.steps,
+    "vllm_serve": vllm_figures.serve,
+    "vllm_agreement": vllm_figures.agreement,
     "triton": triton,
     "timer": timer,
     "pickers": lambda: by_family("pickers", "picker", "picker", spread, PICKERS),
@@ -217,7 +221,7 @@ FIGURES: dict[str, Callable[[], str]] = {
 
 def main() -> int:
     stale = []
-    for page in (ROOT / "README.md", ROOT / "docs/results.md"):
+    for page in (ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/serving.md"):
         old = page.read_text()
         new = re.sub(
             r"<!-- (\w+) -->\n.*?<!-- /\1 -->",

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # test_python.sh BUILD: prints a Python that can build the module and run its tests. That is the
 # one on the path if it has what they need, else a new environment, with the newest Triton and
-# transformers beside it.
+# transformers, and the serving engines, beside it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 needs='build nanobind pytest scikit_build_core torch triton'
@@ -22,4 +22,5 @@ if ! cmp -s tests/python/requirements.txt "$build/venv/tests.txt"; then
     --no-warn-conflicts --upgrade --target "$build/newest-transformers" transformers >&2
   cp tests/python/requirements.txt "$build/venv/tests.txt"
 fi
+scripts/test_engines.sh "$build/venv/bin/python" "$build/engines" >&2
 echo "$build/venv/bin/python"

@@ -72,6 +72,10 @@ endforeach()
 wavetune_python_test(extension extension "")
 set_property(TEST python.extension APPEND PROPERTY ENVIRONMENT
   "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/extended/python" "WAVETUNE_COMMAND=$<TARGET_FILE:extended_cli>")
+foreach(release vllm-0.26.0 vllm-0.35.0 sglang-1.0.1)
+  string(REGEX REPLACE "-.*" _plugin folder ${release})
+  wavetune_python_test(${release} ${folder} ":${PROJECT_BINARY_DIR}/engines/${release}:${PROJECT_BINARY_DIR}/engines/packages")
+endforeach()
 # Its short budgets need the cores.
 wavetune_python_test(gpu gpu "" RUN_SERIAL TRUE)
 if(EXISTS "${PROJECT_BINARY_DIR}/newest-transformers")

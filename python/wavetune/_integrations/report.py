@@ -16,6 +16,8 @@ def is_strict() -> bool:
 
 def _count(layers: list[str]) -> str:
     """As "64 layers (qkv_proj, o_proj)"."""
+    if not layers:
+        return "every layer"
     names = list(dict.fromkeys(filter(None, (layer.rpartition(".")[2] for layer in layers))))
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES:] = ["..."]
@@ -43,6 +45,10 @@ class Report:
         """
         (self.taken[op] if reason is None else self.left[op, reason]).append(layer)
         return reason is None
+
+    def leave_all(self, op: str, reason: str) -> None:
+        """For when the layers cannot even be listed."""
+        self.left[op, reason] = []
 
     def __str__(self) -> str:
         lines = [f"{op}: took over {_count(layers)}" for op, layers in self.taken.items()]

@@ -1,0 +1,52 @@
+"""vLLM's worker, with random weights that are the same in each process."""
+
+import os
+import warnings
+from collections import deque
+from typing import Any
+from unittest import mock
+
+import torch
+from vllm.model_executor.layers.fused_moe import UnquantizedFusedMoEMethod
+from vllm.v1.worker.gpu_worker import Worker
+
+from wavetune import torch as ops
+
+# So that three engines fit on one GPU and can take turns, layers this far apart have the same
+# experts. One layer's experts are over 20 times the size of L2, so no cache gains from that.
+DISTINCT_EXPERT_LAYERS = 8
+
+
+class RandomWorker(Worker):
+    def load_model(self, **options: Any) -> None:
+        # A call that fell back to PyTorch would be timed as ours.
+        warnings.filterwarnings("error", ".*falls back to PyTorch")
+        ops.set_tuned("UNTUNED" not in os.environ)
+        create_weights = UnquantizedFusedMoEMethod.create_weights
+        recent: deque[Any] = deque(maxlen=DISTINCT_EXPERT_LAYERS)
+
+        def create_and_share(method: Any, layer: Any, **sizes: Any) -> None:
+            create_weights(method, layer, **sizes)
+            if len(recent) == DISTINCT_EXPERT_LAYERS:
+                layer.w13_weight.data = recent[0].w13_weight.data
+                layer.w2_weight.data = recent[0].w2_weight.data
+            recent.append(layer)
+
+        with mock.patch.object(UnquantizedFusedMoEMethod, "create_weights", create_and_share):
+            super().load_model(**options)
+        self._randomize()
+
+    def _randomize(self) -> None:
+        """vLLM's own dummy weights are so small that every token would take the same route."""
+        embedding_std = getattr(self.model_config.hf_config, "embedding_std", None)
+        generator = torch.Generator(self.device).manual_seed(0)
+        for name, parameter in self.get_model().named_parameters():
+            std = parameter.shape[-1] ** -0.5
+            if "norm" in name:
+                parameter.data.fill_(1)
+                continue
+            if "sinks" in name:
+                std = 2.0
+            elif "embed" in name:
+                std = embedding_std or std
+            parameter.data.normal_(0, std, generator=generator)

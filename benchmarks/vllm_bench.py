@@ -1,0 +1,61 @@
+"""vLLM with the plug-in and without it, on random weights. docs/serving.md has the method.
+
+Writes vllm.csv, vllm_serve.csv and vllm_agreement.csv to benchmarks/results/GPU.
+"""
+
+import argparse
+import os
+import tempfile
+from operator import itemgetter
+from pathlib import Path
+
+import torch
+from result_files import RESULTS, gpu_folder_name, read, write_rows
+from serving import agreement, models, serve, steps
+
+# Each part's file, and the columns that tell which of its rows a new run replaces.
+PARTS = {
+    "agreement": ("vllm_agreement.csv", itemgetter("vllm", "family")),
+    "steps": ("vllm.csv", itemgetter("model")),
+    "serve": ("vllm_serve.csv", itemgetter("model")),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--models", nargs="+", choices=models.TIMED, default=list(models.TIMED))
+    parser.add_argument("--served", choices=models.TIMED, default=next(iter(models.TIMED)))
+    parser.add_argument("--families", nargs="+", choices=models.SMALL, default=list(models.SMALL))
+    parser.add_argument("--rounds", type=int, default=3, help="of each server's load")
+    parser.add_argument(
+        "--uncompiled", action="store_true", help="for a vLLM that cannot compile on this PyTorch"
+    )
+    parser.add_argument("--output", type=Path, help="the folder for the results")
+    options = parser.parse_args()
+    results = options.output or RESULTS / gpu_folder_name(torch.cuda.get_device_name())
+    results.mkdir(parents=True, exist_ok=True)
+
+    os.environ.update(models.OFFLINE)
+    # The servers' workers import `serving` too.
+    os.environ["PYTHONPATH"] = f"{Path(__file__).resolve().parent}:{os.getenv('PYTHONPATH', '')}"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        runs = {
+            "agreement": agreement.run(folder, options.families, options.uncompiled),
+            "steps": (row for model in options.models for row in steps.run(folder, model)),
+            "serve": serve.run(folder, options.served, options.rounds),
+        }
+        for part in options.parts:
+            name, key = PARTS[part]
+            path = results.resolve() / name
+            old, new = read(path), []
+            for row in runs[part]:
+                print(row, flush=True)
+                new.append(row)
+                old = [kept for kept in old if key(kept) != key(row)]
+                write_rows(path, [*old, *new])
+
+
+if __name__ == "__main__":
+    main()

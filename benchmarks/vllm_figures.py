@@ -1,0 +1,82 @@
+"""The figures of the vLLM plug-in."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from result_files import RESULTS, Row, read, table
+
+SERVED = {
+    "total_token_throughput": "tokens a second, in and out",
+    "median_ttft_ms": "first token, median, ms",
+    "p99_ttft_ms": "first token, 99th percentile, ms",
+    "median_itl_ms": "between tokens, median, ms",
+    "p99_itl_ms": "between tokens, 99th percentile, ms",
+    "p100_itl_ms": "between tokens, longest, ms",
+    "median_e2el_ms": "whole request, median, ms",
+    "p99_e2el_ms": "whole request, 99th percentile, ms",
+}
+
+Lines = Iterable[Sequence[str]]
+
+
+def _for_each_gpu(name: str, header: Sequence[str], lines: Callable[[list[Row]], Lines]) -> str:
+    paths = sorted(RESULTS.glob(f"*/{name}.csv"))
+    rows = [[path.parent.name.upper(), *line] for path in paths for line in lines(read(path))]
+    return table(["GPU", *header], rows) if rows else "Not measured."
+
+
+def steps() -> str:
+    def lines(rows: list[Row]) -> Lines:
+        for row in rows:
+            stock, default, ours = (float(row[f"{w}_ms"]) for w in ("stock", "default", "wavetune"))
+            what = "first token" if row["phase"] == "prefill" else "decode step"
+            size = f"{what}, {row['batch']} × {int(row['tokens']):,}"
+            gains = f"**{stock / ours:.3f}×**", f"{default / ours:.3f}×"
+            yield row["model"], size, f"{stock:.2f}", f"{ours:.2f}", *gains
+
+    header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain", "from tuning"]
+    return _for_each_gpu("vllm", header, lines)
+
+
+def serve() -> str:
+    def lines(rows: list[Row]) -> Lines:
+        for model in dict.fromkeys(row["model"] for row in rows):
+            ways = [
+                [row for row in rows if (row["model"], row["way"]) == (model, way)]
+                for way in ("stock", "wavetune")
+            ]
+            for name, label in SERVED.items():
+                combine = max if name.startswith("p100") else statistics.median
+                yield model, label, *(f"{combine([float(r[name]) for r in w]):,.1f}" for w in ways)
+
+    return _for_each_gpu("vllm_serve", ["model", "", "stock", "WaveTune"], lines)
+
+
+def agreement() -> str:
+    def lines(rows: list[Row]) -> Lines:
+        for row in rows:
+            gaps = (
+                "failed" if row.get("error") else f"{row[f'{way}_mean']} / {row[f'{way}_most']}"
+                for way in ("triton", "wavetune")
+            )
+            yield row["vllm"], row["family"], *gaps
+
+    header = ["vLLM", "model", "Triton attention, mean / most", "WaveTune, mean / most"]
+    return _for_each_gpu("vllm_agreement", header, lines)
+
+
+def headline() -> str:
+    """For the README: the range of each model's gains, on the first GPU that has results."""
+    path = min(RESULTS.glob("*/vllm.csv"), default=None)
+    if path is None:
+        return "Not measured."
+    rows = read(path)
+
+    def gains(model: str, phase: str) -> str:
+        cells = [row for row in rows if (row["model"], row["phase"]) == (model, phase)]
+        found = [float(row["stock_ms"]) / float(row["wavetune_ms"]) for row in cells]
+        return f"**{min(found):.2f}× to {max(found):.2f}×**" if found else "not measured"
+
+    models = dict.fromkeys(row["model"] for row in rows)
+    header = [f"speed against stock vLLM, {path.parent.name.upper()}", "first token", "decode step"]
+    return table(header, ([m, gains(m, "prefill"), gains(m, "decode")] for m in models))

@@ -1,0 +1,135 @@
+"""vLLM's layers of unquantized experts, through its registry of out-of-tree ops."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from vllm.config import get_current_vllm_config
+from vllm.model_executor.custom_op import CustomOp, op_registry_oot
+from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
+    UnquantizedMoeBackend,
+    backend_to_kernel_cls,
+)
+from vllm.model_executor.layers.fused_moe.prepare_finalize.no_dp_ep import (
+    MoEPrepareAndFinalizeNoDPEPModular,
+)
+from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
+from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
+    UnquantizedFusedMoEMethod,
+)
+
+from wavetune._integrations import layers
+from wavetune._integrations.takeover import Left, Taken
+from wavetune._integrations.traffic import ExpertSizes
+from wavetune._integrations.vllm.config import why_not_weighted_layers
+
+_SWIGLU_OPTIONS = ("swiglu_limit", "swiglu_alpha", "swiglu_beta")
+
+
+class ExpertsMethod(UnquantizedFusedMoEMethod):
+    """vLLM's own method, until `first_expert` is set."""
+
+    first_expert: int | None = None
+    unquantized_backend: Any
+
+    def __init__(self, moe: Any) -> None:
+        super().__init__(moe)
+        # FlashInfer's backends rearrange the weights as they load. Triton's keeps their layout.
+        triton = UnquantizedMoeBackend.TRITON
+        may_change = self.unquantized_backend.name.startswith("FLASHINFER")
+        if may_change and _why_not_config(moe, get_current_vllm_config()) is None:
+            self.unquantized_backend, self.experts_cls = triton, backend_to_kernel_cls(triton)[0]
+
+    def apply(
+        self,
+        layer: Any,
+        x: torch.Tensor,
+        topk_weights: torch.Tensor,
+        topk_ids: torch.Tensor,
+        shared_experts: Any,
+        shared_experts_input: torch.Tensor | None,
+    ) -> torch.Tensor:
+        if self.first_expert is None:
+            return super().apply(
+                layer, x, topk_weights, topk_ids, shared_experts, shared_experts_input
+            )
+        # With no exchange of tokens to overlap, vLLM runs the shared experts itself.
+        return layers.experts(
+            x, layer.w13_weight, layer.w2_weight, topk_ids, topk_weights,
+            first_expert=self.first_expert, weigh_inputs=layer.apply_router_weight_on_input,
+        )  # fmt: skip
+
+
+def register() -> None:
+    # If another plug-in came first, the report names its class.
+    if UnquantizedFusedMoEMethod.__name__ not in op_registry_oot:
+        CustomOp.register_oot(ExpertsMethod, name=UnquantizedFusedMoEMethod.__name__)
+
+
+def _why_not_config(moe: Any, config: Any) -> str | None:
+    parallel = moe.moe_parallel_config
+    if moe.activation is not MoEActivation.SILU:
+        return f"its activation is {moe.activation.value}, not SwiGLU"
+    if any(getattr(moe, option) is not None for option in _SWIGLU_OPTIONS):
+        return "its SwiGLU is clamped or scaled"
+    if moe.has_bias:
+        return "its experts have biases"
+    if parallel.dp_size > 1 or parallel.pcp_size > 1 or parallel.sp_size > 1:
+        return "its GPUs exchange tokens, under data, context or sequence parallelism"
+    if parallel.enable_eplb:
+        return "its experts move between GPUs (--enable-eplb)"
+    if moe.moe_backend not in ("auto", "triton"):
+        return f"--moe-backend asks for {moe.moe_backend}"
+    return why_not_weighted_layers(config) or layers.why_not_experts(
+        moe.num_local_experts, moe.hidden_dim, moe.intermediate_size_per_partition,
+        torch.device(moe.device), moe.in_dtype,
+    )  # fmt: skip
+
+
+def _first_expert(layer: Any) -> int | None:
+    """None unless this GPU's experts follow each other, in order."""
+    if layer.expert_map is None:
+        return 0
+    places = layer.expert_map.tolist()
+    first, count = places.index(0), len(layer.w2_weight)
+    in_order = [-1] * first + list(range(count)) + [-1] * (len(places) - first - count)
+    return first if places == in_order else None
+
+
+def _why_not(layer: Any, config: Any) -> str | None:
+    method = layer.quant_method
+    if type(method) is not ExpertsMethod:
+        return f"it runs {type(method).__name__}"
+    if reason := _why_not_config(method.moe, config):
+        return reason
+    if type(layer).forward_modular is not RoutedExperts.forward_modular:
+        return f"{type(layer).__name__} chooses its own kernels"
+    if method.unquantized_backend is not UnquantizedMoeBackend.TRITON:
+        return f"its weights are laid out for {method.unquantized_backend.value}"
+    exchange = type(method.moe_kernel.prepare_finalize)
+    if exchange is not MoEPrepareAndFinalizeNoDPEPModular:
+        return f"its tokens go through {exchange.__name__}"
+    if layer.activation is not MoEActivation.SILU or any(
+        getattr(layer, option) is not None for option in _SWIGLU_OPTIONS
+    ):
+        return "the model has changed its activation"
+    if getattr(method.moe, "use_deferred_moe_finalize", False):
+        return "the model sums its experts' results itself"
+    if _first_expert(layer) is None:
+        return "this GPU's experts do not follow each other"
+    return layers.why_not_weights(layer.w13_weight, layer.w2_weight)
+
+
+def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
+    for name, layer in model.named_modules():
+        if not isinstance(layer, RoutedExperts):
+            continue
+        if reason := _why_not(layer, config):
+            yield Left(name, reason)
+            continue
+        experts, hidden, width = layer.w2_weight.shape
+        sizes = ExpertSizes(experts, hidden, width, layer.global_num_experts, layer.top_k)
+        switch = partial(setattr, layer.quant_method, "first_expert", _first_expert(layer))
+        yield Taken(name, switch, sizes)

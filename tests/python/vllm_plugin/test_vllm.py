@@ -1,0 +1,247 @@
+# ruff: noqa: E402
+import multiprocessing.connection
+import re
+
+import pytest
+
+vllm = pytest.importorskip("vllm")
+
+import cpu_engine
+import torch
+import transformers
+from cpu_engine import Engine
+from engine_cases import pretend_hopper, recorded, spy
+from vllm import envs
+from vllm.config import CUDAGraphMode
+from vllm.plugins import load_general_plugins
+from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+from wavetune import Error, InputError
+from wavetune._integrations import layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::wavetune.TuningWarning")
+
+SMALL = {
+    "vocab_size": 256, "hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
+    "max_position_embeddings": 128, "initializer_range": 0.08, "pad_token_id": 0,
+    "bos_token_id": 1, "eos_token_id": 2,
+}  # fmt: skip
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 8, "moe_intermediate_size": 64}
+FAMILIES = {
+    "llama": {},
+    "qwen2": {"tie_word_embeddings": True, "hidden_size": 256},
+    "mistral": {"sliding_window": 20},
+    "gemma2": {"sliding_window": 20, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 16},
+    "phi3": {"hidden_size": 384, "head_dim": 96},
+    # Every token goes to every expert, so that no rounding can change its route.
+    "qwen3_moe": EXPERTS,
+    "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 64, "hidden_size": 256},
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(family, **fields):
+        torch.manual_seed(0)
+        fields = SMALL | FAMILIES.get(family, {}) | fields
+        config = transformers.AutoConfig.for_model(family, **fields)
+        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+        for name, parameter in model.named_parameters():
+            if name.endswith(("bias", "sinks")):
+                parameter.data.normal_()
+        model.half().save_pretrained(tmp_path / family)
+        return tmp_path / family, model.float().eval()
+
+    return save
+
+
+def assert_same_logits(engine, reference, heads_first=False):
+    """Over chunked prefill, a cached prefix, and a decode beside a prefill."""
+    first = torch.randint(256, (50,), generator=torch.Generator().manual_seed(1)).tolist()
+    second = first[:32] + first[:9]
+    expected = [reference(torch.tensor([ids])).logits[0].detach() for ids in (first, second)]
+    engine.allocate_cache(heads_first)
+    pages = [[7, 2, 11, 5], [7, 2, 19, 0]]
+    for chunks in [range(37)], [range(37, 49), range(32, 33)], [range(49, 50), range(33, 41)]:
+        found = engine.step([first, second], chunks, pages[: len(chunks)])
+        wanted = torch.cat([expected[i][list(chunk)] for i, chunk in enumerate(chunks)])
+        rounding = 32 * torch.finfo(found.dtype).eps * wanted.std().item()
+        torch.testing.assert_close(found.float(), wanted, rtol=0, atol=rounding)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_are_those_of_transformers(family, save, log, monkeypatch):
+    folder, reference = save(family)
+    products = spy(monkeypatch, "linear")
+    engine = Engine(folder)
+    (report,) = log
+    assert "attention: took over 2 layers" in report
+    assert ("moe: took over 2 layers" in report) == family.endswith("moe"), report
+    # The gate of Qwen2's shared expert has one row.
+    assert ("left" in report) == (family == "qwen2_moe"), report
+    assert_same_logits(engine, reference, heads_first=family == "llama")
+    assert len(products) == 3 * int(report.partition("linear: took over ")[2].split()[0])
+
+
+def run_rank(folder, reference, rank, options):
+    torch.compiler.set_stance("force_eager")
+    engine = Engine(folder, rank, folder / "store", tensor_parallel_size=2, **options)
+    assert_same_logits(engine, reference)
+
+
+@pytest.mark.parametrize("options", [{}, {"enable_expert_parallel": True}], ids=["tp", "ep"])
+def test_two_ranks_give_the_logits_of_the_whole_model(save, options, monkeypatch):
+    monkeypatch.setenv("WAVETUNE_STRICT", "1")
+    torch.set_num_threads(1)
+    folder, reference = save("qwen3_moe")
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=run_rank, args=(folder, reference, r, options)) for r in (0, 1)]
+    for rank in ranks:
+        rank.start()
+    multiprocessing.connection.wait([rank.sentinel for rank in ranks], timeout=120)
+    for rank in ranks:
+        rank.join(5)
+        rank.kill()
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+
+
+@torch.inference_mode()
+def test_sinks_and_windows_are_passed_on_where_the_experts_stay(save, log, monkeypatch):
+    folder, _ = save("gpt_oss", num_local_experts=4, num_experts_per_tok=2, sliding_window=20)
+    engine = Engine(folder)
+    assert "moe: left 2 layers (routed_experts): its activation is swigluoai" in log[0]
+    engine.allocate_cache()
+    calls = spy(monkeypatch, "paged_attention")
+    batch = engine.batch([range(5)], [[1]])
+    for layer, window in zip(engine.layers, [20, None], strict=True):
+        metadata = engine.builders[layer.layer_name].build(0, batch)
+        q, out = torch.zeros(2, 5, 4, 64, dtype=layer.dtype)
+        layer.impl.forward(layer, q, None, None, layer.kv_cache, metadata, out)
+        _, named = calls.pop()
+        assert named["sinks"] is layer.impl.sinks and named["sinks"].any()
+        assert named["window"] == window and named["out"] is out
+
+
+def test_the_kernels_are_loaded_with_the_model(save, monkeypatch):
+    loaded = pretend_hopper(monkeypatch)
+    Engine(save("qwen3_moe")[0])
+    assert dict(loaded) == {"gemm": {}, "grouped_gemm": {}, "paged_attention": {"head_dim": 64}}
+
+
+def test_each_pass_plans_once(save, monkeypatch):
+    """A plan kept from the warm-up would be missing from the graph that is captured next."""
+    engine = Engine(save("llama")[0])
+    engine.allocate_cache()
+    plans = spy(monkeypatch, "paged_attention_plan")
+    engine.step([[5] * 9], [range(9)], [[3]], passes=2)
+    assert len(plans) == 2
+
+
+def test_a_compiled_layer_holds_the_op(save):
+    layer = Engine(save("llama", attention_bias=True)[0]).model.model.layers[0].self_attn.qkv_proj
+    targets = []
+
+    def backend(graph, inputs):
+        targets.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    x = torch.randn(3, 128).half()
+    with torch.inference_mode():
+        apply = torch.compile(layer.quant_method.apply, backend=backend, fullgraph=True)
+        found = apply(layer, x, layer.bias)
+    assert "wavetune.linear" in targets
+    assert torch.equal(found, torch.nn.functional.linear(x, layer.weight, layer.bias))
+
+
+def classes(engine):
+    parts = (
+        getattr(m, name, None) for m in engine.model.modules() for name in ("quant_method", "impl")
+    )
+    return {type(part).__module__ for part in parts}
+
+
+def test_without_the_variable_vllm_is_untouched(save, log, monkeypatch):
+    monkeypatch.delenv("WAVETUNE_OPS")
+    init_device = WorkerWrapperBase.init_device
+    engine = Engine(save("qwen3_moe")[0])
+    assert WorkerWrapperBase.init_device is init_device
+    assert not any("wavetune" in module for module in classes(engine))
+    assert not log and not any("WAVETUNE" in name for name in envs.compile_factors())
+
+
+def test_only_the_named_ops_switch_and_key_the_compile_cache(save, log, monkeypatch):
+    folder, _ = save("qwen3_moe")
+    keys = [str(envs.compile_factors())]
+    for ops, module in ("linear", "linear"), (" MoE,", "experts"):
+        monkeypatch.setenv("WAVETUNE_OPS", ops)
+        ours = {name for name in classes(Engine(folder)) if "wavetune" in name}
+        assert ours == {f"wavetune._integrations.vllm.{module}"}
+        keys.append(str(envs.compile_factors()))
+        cpu_engine.leave_process_group()
+    assert len(set(keys)) == 3
+
+
+def test_an_unknown_op_is_an_error(monkeypatch):
+    monkeypatch.setenv("WAVETUNE_OPS", "linear,gemm")
+    with pytest.raises(InputError, match="takes all, or some of linear, moe, attention"):
+        load_general_plugins()
+
+
+def test_an_unknown_version_keeps_everything(save, log, monkeypatch):
+    monkeypatch.setattr(vllm, "__version__", "0.260.1")
+    assert not any("wavetune" in module for module in classes(Engine(save("llama")[0])))
+    assert "attention: left every layer: the plug-in knows only vLLM 0.26 and 0.35" in log[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "options", "line"),
+    [
+        ("llama", {}, {"dtype": "float32"}, r"linear: left 9 .* not torch.float32"),
+        ("llama", {}, {"kv_cache_dtype": "fp8"}, "attention: left 2 .* cache is in fp8"),
+        ("llama", {}, {"enable_lora": True}, "linear: left 9 .* LoRA is enabled"),
+        ("llama", {}, {"attention_backend": "FLASH_ATTN"}, "left 2 .* asks for FLASH_ATTN"),
+        ("llama", {}, {"max_num_seqs": 9000, "max_num_batched_tokens": 9000}, "8192 sequences"),
+        ("llama", {}, {"quantization": "fp8"}, "linear: left 8 .* it runs .*Fp8"),
+        ("llama", {"head_dim": 40}, {}, "attention: left 2 .* head"),
+        ("llama", {"intermediate_size": 196}, {}, r"left 2 layers \(down_proj\).* 128 and 196"),
+        ("qwen3_moe", {"moe_intermediate_size": 68}, {}, "moe: left 2 .* multiples of 8"),
+    ],
+)
+def test_what_is_not_known_is_left_with_its_reason(family, fields, options, line, save, log):
+    Engine(save(family, **fields)[0], **options)
+    assert re.search(line, log[0]), log[0]
+
+
+def test_another_gpu_keeps_everything_and_strict_mode_refuses_it(save, log, monkeypatch):
+    folder, _ = save("qwen3_moe")
+    monkeypatch.setattr(layers, "why_not_gpu", lambda device: "it is an A100")
+    engine = Engine(folder)
+    assert log[0].count("it is an A100") == 3 and "took over" not in log[0]
+    assert not any(layer.impl.is_taken_over for layer in engine.layers)
+    cpu_engine.leave_process_group()
+    monkeypatch.setenv("WAVETUNE_STRICT", "1")
+    with pytest.raises(Error, match=r"(?s)strict mode.*moe: left 2 layers .*: it is an A100"):
+        Engine(folder)
+
+
+def test_recorded_shapes_are_those_that_the_graphs_run(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("WAVETUNE_RECORD", str(tmp_path / "traffic"))
+    engine = Engine(save("qwen3_moe")[0])
+    compilation = engine.config.compilation_config
+    compilation.cudagraph_mode = CUDAGraphMode.FULL_DECODE_ONLY
+    compilation.cudagraph_capture_sizes = [1, 4, 32]
+    engine.worker.compile_or_warm_up_model()
+    decodes = [(9, 1), (60, 1), (20, 1)]
+    for step in [(10, 20), (5, 1)], decodes, decodes, []:
+        assert engine.worker.execute_model(cpu_engine.scheduled(*step)) == "executed"
+    engine.worker.shutdown()
+    products = recorded(tmp_path / "traffic/gemm.csv")
+    assert {m: w for (m, n, _), w in products.items() if n == "512"} == {"21": 2, "4": 4}
+    assert {m: w for (m, n, _), w in products.items() if n == "256"} == {"2": 1, "3": 2}
+    assert recorded(tmp_path / "traffic/grouped_gemm.csv")["4 4 4 4 4 4 4 4", "128", "64"] == 4
+    attention = recorded(tmp_path / "traffic/paged_attention.csv")
+    assert {",".join(shape): calls for shape, calls in attention.items()} == {
+        "2,16,16,32,4,2,64,0": 2,
+        "4,4,1,64,4,2,64,0": 4,
+    }
