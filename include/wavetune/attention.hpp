@@ -75,8 +75,7 @@ class Attention {
   [[nodiscard]] Config config(const AttentionArguments& arguments) const;
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<detail::Runner> runner_;
 };
 
 /// `Attention()(arguments, stream)`, with one Attention kept for each CUDA context.

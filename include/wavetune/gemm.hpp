@@ -49,8 +49,7 @@ class Gemm {
   [[nodiscard]] Config config(std::int64_t m, std::int64_t n, std::int64_t k) const;
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<detail::Runner> runner_;
 };
 
 /// `Gemm()(arguments, stream)`, with one Gemm kept for each CUDA context.

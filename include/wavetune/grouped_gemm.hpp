@@ -90,8 +90,7 @@ class GroupedGemm {
   [[nodiscard]] Config config(const GroupedGemmArguments& arguments) const;
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<detail::Runner> runner_;
 };
 
 /// These use one GroupedGemm for each CUDA context.

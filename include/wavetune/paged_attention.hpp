@@ -118,8 +118,7 @@ class PagedAttention {
   void warm_up(std::int64_t head_dim = 128, DataType type = DataType::bf16) const;
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<detail::Runner> runner_;
 };
 
 }  // namespace wavetune

@@ -58,6 +58,9 @@ class Runner {
   /// Loads all that can run in this type with the `given` traits, compiling on all cores.
   void warm_up(DataType type, const Config& given = {});
 
+  [[nodiscard]] const Device& device() const { return device_; }
+
+ private:
   /// A kernel that is loaded on first use.
   struct Kernel {
     std::function<Program()> program;
@@ -65,11 +68,7 @@ class Runner {
     std::mutex loading;
     std::optional<CompiledKernel> compiled;
   };
-  const CompiledKernel& load(Kernel& kernel) const;
 
-  [[nodiscard]] const Device& device() const { return device_; }
-
- private:
   /// What serves one target.
   struct Choices {
     Target target;
@@ -89,6 +88,7 @@ class Runner {
 
   Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
          const std::filesystem::path& path);
+  const CompiledKernel& load(Kernel& kernel) const;
   [[nodiscard]] std::size_t index_of(const Problem& problem) const;
   /// What serves the problem, and the place of its config there.
   std::pair<Choices&, std::size_t> choose(const Problem& problem);

@@ -5,13 +5,33 @@
 #include "base/text.hpp"
 #include "cuda/compiler.hpp"
 #include "ops/runner.hpp"
-#include "python/context.hpp"
 #include "python/convert.hpp"
 
 namespace wavetune::python {
 namespace {
 
 constexpr std::size_t kMostFields = 48;
+
+/// Makes a context current, and afterwards puts back the one that was.
+class ContextGuard {
+ public:
+  explicit ContextGuard(void* context) {
+    detail::check(detail::driver().get_context(&previous_), "reading the current context");
+    if (previous_ == context) {
+      previous_ = nullptr;
+    } else {
+      detail::check(detail::driver().set_context(context), "switching to a GPU");
+    }
+  }
+  ContextGuard(const ContextGuard&) = delete;
+  ContextGuard& operator=(const ContextGuard&) = delete;
+  ~ContextGuard() {
+    if (previous_ != nullptr) detail::driver().set_context(previous_);
+  }
+
+ private:
+  void* previous_ = nullptr;
+};
 
 struct BoundCall {
   void* context;
@@ -33,14 +53,16 @@ struct BoundCall {
     // A call may compile, or wait for room in the GPU's queue.
     const nb::gil_scoped_release release;
     const ContextGuard guard(context);
-    return call(*runner, {numbers.data(), fields.size()}, at<CUstream_st>(stream));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return call(*runner, {numbers.data(), fields.size()}, reinterpret_cast<Stream>(stream));
   }
 };
 
 /// All the ops on one GPU.
 class Kernels {
  public:
-  Kernels(int device, bool tuned) : context_(primary_context(device)) {
+  Kernels(int device, bool tuned) {
+    detail::check(detail::driver().retain_primary_context(&context_, device), "opening a GPU");
     const ContextGuard guard(context_);
     for (const detail::Op* op : detail::all_ops()) {
       runners_[op] = tuned ? std::make_shared<detail::Runner>(*op)
@@ -71,7 +93,7 @@ class Kernels {
   }
 
  private:
-  void* context_;
+  void* context_ = nullptr;
   std::map<const detail::Op*, std::shared_ptr<detail::Runner>> runners_;
 };
 

@@ -1,6 +1,7 @@
 // The wave model's decision, compiled for each vector width.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "select/core/wave.hpp"
@@ -12,16 +13,16 @@ using Decider = core::Choice (*)(const core::Band&, const ShapeType&);
 
 struct Deciders {
   const char* name;
-  Decider<core::Gemm> gemm;
-  Decider<core::Grouped> grouped;
-  Decider<core::Attention> attention;
-  Decider<core::Custom> custom;
+  std::tuple<Decider<core::Gemm>, Decider<core::Grouped>, Decider<core::Attention>,
+             Decider<core::Custom>>
+      by_shape;
 };
 
 template <typename V>
 constexpr Deciders deciders_for(const char* name) {
-  return {name, core::decide<V, core::Gemm>, core::decide<V, core::Grouped>,
-          core::decide<V, core::Attention>, core::decide<V, core::Custom>};
+  return {name,
+          {core::decide<V, core::Gemm>, core::decide<V, core::Grouped>,
+           core::decide<V, core::Attention>, core::decide<V, core::Custom>}};
 }
 
 extern const Deciders kAvx2Deciders;

@@ -31,6 +31,7 @@ class PreparedTable {
   /// `shape` must be valid and of the table's family.
   template <typename ShapeType>
   [[nodiscard]] Pick pick_valid(const ShapeType& shape) const {
+    const auto decide = std::get<Decider<ShapeType>>(deciders_.by_shape);
     const core::Choice choice =
         bands_.empty() ? core::decide(bilinear_, shape)
                        : decide(bands_[core::band_of(shape.key(), bands_.size())], shape);
@@ -49,19 +50,6 @@ class PreparedTable {
   }
 
   [[nodiscard]] Pick pick_mapped(const CoreShape& shape) const;
-
-  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Gemm& shape) const {
-    return deciders_.gemm(band, shape);
-  }
-  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Grouped& shape) const {
-    return deciders_.grouped(band, shape);
-  }
-  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Attention& shape) const {
-    return deciders_.attention(band, shape);
-  }
-  [[nodiscard]] core::Choice decide(const core::Band& band, const core::Custom& shape) const {
-    return deciders_.custom(band, shape);
-  }
 
   Table table_;
   Deciders deciders_;

@@ -90,9 +90,4 @@ std::vector<double> SimMeasurer::measure(const Shape& shape, std::span<const std
   return latencies_us;
 }
 
-double SimMeasurer::clock_s() const {
-  return std::max(simulated_s_,
-                  std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count());
-}
-
 }  // namespace wavetune::detail

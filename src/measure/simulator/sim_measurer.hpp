@@ -1,8 +1,6 @@
 // Lets the whole tuner run with no GPU.
 #pragma once
 
-#include <chrono>
-
 #include "measure/simulator/gpu.hpp"
 #include "tune/measurer.hpp"
 
@@ -21,10 +19,12 @@ class SimMeasurer final : public Measurer {
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;
   /// The time that a real run would have taken, or the real time if the simulation is slower.
-  [[nodiscard]] double clock_s() const override;
+  [[nodiscard]] double clock_s() const override {
+    return std::max(simulated_s_, real_time_.seconds());
+  }
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch real_time_;
   SimulatedGpu gpu_;
   Subject subject_;
   std::int64_t memory_limit_bytes_;

@@ -4,25 +4,22 @@
 
 namespace wavetune {
 
-class Gemm::State : public detail::Runner {
- public:
-  using Runner::Runner;
-};
+using detail::Runner;
 
-Gemm::Gemm() : state_(std::make_shared<State>(detail::gemm_op)) {}
+Gemm::Gemm() : runner_(std::make_shared<Runner>(detail::gemm_op)) {}
 Gemm::Gemm(const std::filesystem::path& table)
-    : state_(std::make_shared<State>(detail::gemm_op, table)) {}
-Gemm::Gemm(Untuned tag) : state_(std::make_shared<State>(detail::gemm_op, tag)) {}
+    : runner_(std::make_shared<Runner>(detail::gemm_op, table)) {}
+Gemm::Gemm(Untuned tag) : runner_(std::make_shared<Runner>(detail::gemm_op, tag)) {}
 
 void Gemm::operator()(const GemmArguments& arguments, Stream stream) const {
-  detail::run_gemm(*state_, arguments, stream);
+  detail::run_gemm(*runner_, arguments, stream);
 }
 
-void Gemm::warm_up(DataType type) const { state_->warm_up(type); }
+void Gemm::warm_up(DataType type) const { runner_->warm_up(type); }
 
 Config Gemm::config(std::int64_t m, std::int64_t n, std::int64_t k) const {
   detail::validate_gemm_size(m, n, k);
-  return state_->config({DataType::bf16, {}, {m, n, k}});
+  return runner_->config({DataType::bf16, {}, {m, n, k}});
 }
 
 void gemm(const GemmArguments& arguments, Stream stream) {

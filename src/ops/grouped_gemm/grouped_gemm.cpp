@@ -5,30 +5,27 @@
 
 namespace wavetune {
 
-class GroupedGemm::State : public detail::Runner {
- public:
-  using Runner::Runner;
-};
+using detail::Runner;
 
-GroupedGemm::GroupedGemm() : state_(std::make_shared<State>(detail::grouped_gemm_op)) {}
+GroupedGemm::GroupedGemm() : runner_(std::make_shared<Runner>(detail::grouped_gemm_op)) {}
 GroupedGemm::GroupedGemm(const std::filesystem::path& table)
-    : state_(std::make_shared<State>(detail::grouped_gemm_op, table)) {}
+    : runner_(std::make_shared<Runner>(detail::grouped_gemm_op, table)) {}
 GroupedGemm::GroupedGemm(Untuned tag)
-    : state_(std::make_shared<State>(detail::grouped_gemm_op, tag)) {}
+    : runner_(std::make_shared<Runner>(detail::grouped_gemm_op, tag)) {}
 
 void GroupedGemm::operator()(const GroupedGemmArguments& arguments, Stream stream) const {
-  detail::run_grouped_gemm(*state_, arguments, stream);
+  detail::run_grouped_gemm(*runner_, arguments, stream);
 }
 
 void GroupedGemm::operator()(const MoeArguments& arguments, Stream stream) const {
-  detail::run_moe(*state_, arguments, stream);
+  detail::run_moe(*runner_, arguments, stream);
 }
 
-void GroupedGemm::warm_up(DataType type) const { state_->warm_up(type); }
+void GroupedGemm::warm_up(DataType type) const { runner_->warm_up(type); }
 
 Config GroupedGemm::config(const GroupedGemmArguments& arguments) const {
   detail::validate_grouped_size(arguments);
-  return state_->config(detail::problem_of(arguments, DataType::bf16));
+  return runner_->config(detail::problem_of(arguments, DataType::bf16));
 }
 
 void grouped_gemm(const GroupedGemmArguments& arguments, Stream stream) {

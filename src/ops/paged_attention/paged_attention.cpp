@@ -4,10 +4,7 @@
 
 namespace wavetune {
 
-class PagedAttention::State : public detail::Runner {
- public:
-  using Runner::Runner;
-};
+using detail::Runner;
 
 struct PagedPlan::State {
   std::shared_ptr<detail::Runner> runner;
@@ -29,18 +26,19 @@ void PagedPlan::attend(const PagedLayer& layer, Stream stream) const {
   state_->run.attend(layer, stream);
 }
 
-PagedAttention::PagedAttention() : state_(std::make_shared<State>(detail::paged_attention_op)) {}
+PagedAttention::PagedAttention() : runner_(std::make_shared<Runner>(detail::paged_attention_op)) {}
 PagedAttention::PagedAttention(const std::filesystem::path& table)
-    : state_(std::make_shared<State>(detail::paged_attention_op, table)) {}
+    : runner_(std::make_shared<Runner>(detail::paged_attention_op, table)) {}
 PagedAttention::PagedAttention(Untuned tag)
-    : state_(std::make_shared<State>(detail::paged_attention_op, tag)) {}
+    : runner_(std::make_shared<Runner>(detail::paged_attention_op, tag)) {}
 
 PagedPlan PagedAttention::plan(const PagedBatch& batch) const {
-  return PagedPlan(std::make_shared<PagedPlan::State>(PagedPlan::State{state_, {*state_, batch}}));
+  return PagedPlan(
+      std::make_shared<PagedPlan::State>(PagedPlan::State{runner_, {*runner_, batch}}));
 }
 
 void PagedAttention::warm_up(std::int64_t head_dim, DataType type) const {
-  state_->warm_up(type, {{"head_dim", head_dim}});
+  runner_->warm_up(type, {{"head_dim", head_dim}});
 }
 
 }  // namespace wavetune
