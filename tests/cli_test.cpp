@@ -35,6 +35,11 @@ TEST_F(Cli, SelectGivesOneRowForEachInputRowInOrder) {
   EXPECT_EQ(cli("select t.json --shapes /dev/stdin < s.csv").out, run.out);
 }
 
+TEST_F(Cli, AFullLogDoesNotCostTheTable) {
+  EXPECT_EQ(cli("fit train.csv.gz --family gemm --device h100 -o u.json 2>/dev/full").status, 0);
+  EXPECT_EQ(read_file("u.json"), read_file("t.json"));
+}
+
 TEST_F(Cli, EvaluatePrintsJsonWithBaselines) {
   const auto json = nlohmann::json::parse(cli("evaluate t.json test.csv --json").out);
   EXPECT_THAT(json.at("geomean").get<double>(), AllOf(testing::Ge(1), testing::Le(1.01)));
@@ -160,6 +165,12 @@ TEST_F(Cli, EveryCommandHasHelpWithExamples) {
     EXPECT_EQ(run.status, 0);
     EXPECT_THAT(run.out, HasSubstr(fmt::format("Examples:\n  wavetune {}", name)));
   }
+}
+
+TEST(Released, AProgramStillPrintsTheSame) {
+  const Finished run = shell(fmt::format("'{}/tests/released_program' '{}'", WAVETUNE_BUILD,
+                                         source_file("tests/fixtures")));
+  EXPECT_EQ(run.out, read_file(source_file("tests/released/program.txt"))) << run.err;
 }
 
 TEST_F(Cli, AnInstalledCopyServesAnotherProjectWithoutCuda) {

@@ -109,6 +109,16 @@ TEST_F(OpTables, ACachedTableThatCannotBeUsedIsPassedOver) {
   }
 }
 
+TEST_F(OpTables, AReleasedTableThatNamesNoOpStillServesItsKernel) {
+  for (const std::string name : {"grouped_gemm", "attention64"}) {
+    const Selector released =
+        Selector::load(source_file("tests/fixtures/format1." + name + ".json"));
+    const OpTable read = read_op_table(released, h100_);
+    EXPECT_EQ(table_name(*read.op, read.target), name);
+    EXPECT_EQ(read.selector.configs().size(), released.configs().size());
+  }
+}
+
 TEST_F(OpTables, AMissingParameterTakesItsDefault) {
   Table table = gemm_table();
   for (Config& config : table.configs) {

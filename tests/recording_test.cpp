@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "base/text.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
@@ -47,6 +49,8 @@ TEST(Recording, ReadsTheSameHoweverItWasSaved) {
       utf16(plain(), true),
       "Timings, caf\xe9 \"draft\n\n" + plain(),
       plain() + plain(),
+      "# made by a script\n# " + plain(),
+      "# " + replace_all(replace_all(plain(), ",", " "), "4096", "4.096000e+03"),
       ("latency_ms,k,n,m,block_m,block_n,block_k\n"
        "0.0125,64,4096,4,16,32,64\n7.25e-3,64,4096,4,32,32,64"),
       (",m,n,k,block_m,block_n,block_k,latency_us\n"
@@ -84,10 +88,135 @@ TEST(Recording, NamesTheLineAndColumnOfAMistake) {
   EXPECT_THAT(with_row("-4,8,64,16,32,64,1"), rejects("line 4: m must be at least 0"));
   EXPECT_THAT(with_row("4,8,64,0,32,64,1"), rejects("line 4: block_m must be from 1"));
   EXPECT_THAT(with_row("4,8,64,16,32,64,-1"), rejects("column \"latency_us\""));
-  EXPECT_THAT(with_row("4,8,64,16,32,64,\"1,234\""), rejects("thousands separator"));
+  EXPECT_THAT(with_row("4,1.05E+06,64,16,32,64,1"), rejects("is not an integer"));
   EXPECT_THAT(with_row("4,8,64,16,32,64,1,5"), rejects("has no column in the header"));
   EXPECT_THAT(with_row("4,8,64,16"), rejects("ends before the column \"block_n\""));
   EXPECT_THAT(with_row("4,8,\"64,16"), rejects("never closed"));
+}
+
+/// The latencies of a file that has them in these cells.
+std::vector<float> latencies(char separator, const std::vector<std::string>& cells) {
+  std::string text = "m|n|k|block_m|block_n|block_k|latency_us\n";
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    text += fmt::format("8|8|8|{}|1|1|\"{}\"\n", i + 1, cells[i]);
+  }
+  const Recording recording = parse(replace_all(text, "|", {&separator, 1}));
+  std::vector<float> values;
+  for (const Timing& timing : recording.trials.at(0).timings) values.push_back(timing.latency_us);
+  return values;
+}
+
+TEST(Recording, TheColumnShowsWhetherAMarkSeparatesThousands) {
+  using testing::ElementsAre;
+  for (const char separator : {',', ';', '\t'}) {
+    EXPECT_THAT(latencies(separator, {"1,250", "7.5"}), ElementsAre(1250, 7.5));
+    EXPECT_THAT(latencies(separator, {"1,250", "7,5"}), ElementsAre(1.25, 7.5));
+    EXPECT_THAT(latencies(separator, {"1.250", "7,5"}), ElementsAre(1250, 7.5));
+    EXPECT_THAT(latencies(separator, {"1,250", "0,500"}), ElementsAre(1.25, 0.5));
+    EXPECT_THAT(latencies(separator, {"1,250", "2,000,000"}), ElementsAre(1250, 2e6));
+    EXPECT_THAT(latencies(separator, {"1,250.5", "1.250,5"}), ElementsAre(1250.5, 1250.5));
+    EXPECT_THAT(latencies(separator, {"1.250", "7.500"}), ElementsAre(1.25, 7.5));
+    EXPECT_THAT([=] { latencies(separator, {"75", "1,250"}); }, rejects("thousands separator"));
+    EXPECT_THAT([=] { latencies(separator, {"1,2,5"}); }, rejects("is not a number"));
+  }
+  EXPECT_THAT(latencies(';', {"1,250", "7,500"}), ElementsAre(1.25, 7.5));
+  EXPECT_THAT(latencies(',', {"75", "1.250"}), ElementsAre(75, 1.25));
+  EXPECT_THAT([] { latencies(';', {"75", "1.250"}); }, rejects("thousands separator"));
+  EXPECT_THAT([] { latencies('\t', {"1,250", "7,500"}); }, rejects("thousands separator"));
+}
+
+struct Row {
+  int index, m, tile, unroll;
+  [[nodiscard]] double us() const { return 2 + m * 0.25 / tile + unroll; }
+};
+
+/// 40 shapes, each with 3 tiles and 4 values of a parameter that only the data can vouch for.
+std::string with_columns(const std::string& names, const std::function<std::string(Row)>& cells,
+                         int repeats = 1) {
+  std::string text = "m,n,k,block_m,block_n,block_k,unroll" + names + '\n';
+  for (int i = 0; i < 480 * repeats; ++i) {
+    const Row row{i, 1 + i / 12 % 40 * 37, 16 << i % 3, i / 3 % 4};
+    text += fmt::format("{},64,64,{},32,64,{}{}\n", row.m, row.tile, row.unroll, cells(row));
+  }
+  return text;
+}
+
+std::string read_with(const std::string& name, const std::function<std::string(Row)>& cell,
+                      int repeats = 1) {
+  const auto cells = [&](Row row) { return fmt::format(",{},{}", cell(row), row.us()); };
+  return to_csv(parse(with_columns(',' + name + ",latency_us", cells, repeats)));
+}
+
+TEST(Recording, AColumnOfResultsIsLeftOutAndNamed) {
+  const std::string clean = to_csv(
+      parse(with_columns(",latency_us", [](Row row) { return fmt::format(",{}", row.us()); })));
+  const auto rate = [](Row row) { return fmt::format("{:.3f}", row.m / row.us()); };
+  const auto index = [](Row row) { return std::to_string(row.index); };
+  testing::internal::CaptureStderr();
+  for (const int repeats : {1, 3}) {
+    EXPECT_EQ(read_with("rate", rate, repeats), clean);
+    EXPECT_EQ(read_with("row", index, repeats), clean);
+    EXPECT_EQ(
+        read_with("a,b", [&](Row row) { return rate(row) + ',' + index(row); }, repeats), clean);
+    EXPECT_EQ(
+        read_with("layer", [](Row row) { return row.m > 700 ? "up" : "down"; }, repeats), clean);
+  }
+  EXPECT_EQ(read_with("hot", [](Row row) { return row.index % 7 < 3 ? "1" : "0"; }), clean);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("test.csv: left out \"a\", \"b\""));
+}
+
+TEST(Recording, AParameterIsKeptEvenIfItFollowsFromTheOthers) {
+  EXPECT_THAT(read_with("threads", [](Row row) { return std::to_string(row.tile * 4); }),
+              HasSubstr("unroll,threads,"));
+  EXPECT_THAT(read_with(
+                  "algorithm", [](Row row) { return std::to_string(row.index / 480); }, 50),
+              HasSubstr("unroll,algorithm,"));
+  // In a random search, rows of one shape seldom differ in just one parameter.
+  std::string text = "m,n,k,block_m,block_n,block_k,unroll,latency_us\n";
+  for (int i = 0; i < 200; ++i)
+    text += fmt::format("{},8,8,{},8,8,{},5\n", i / 2, 1 + i % 23, i % 5);
+  EXPECT_NE(parse(text).configs[0].find("unroll"), nullptr);
+}
+
+TEST(Recording, ReadsKernelTunersFile) {
+  const auto cells = [](Row row) {
+    const std::string ms =
+        row.index == 5 ? "RuntimeFailedConfig" : fmt::format("{}", row.us() / 1000);
+    return fmt::format(",{},\"[1.0, 2.0]\",{},0,7.5,0,1.5,2025-03-01,{}", ms, row.index,
+                       row.m / row.us());
+  };
+  const Recording recording =
+      parse(with_columns(",time,times,compile_time,verification_time,benchmark_time,strategy_time,"
+                         "framework_time,timestamp,GFLOP/s",
+                         cells));
+  EXPECT_EQ(to_string(recording.configs.at(11)), "block_m=64 block_n=32 block_k=64 unroll=3");
+  EXPECT_EQ(recording.configs.size(), 12);
+  EXPECT_FLOAT_EQ(recording.trials[0].timings[0].latency_us, (Row{0, 1, 16, 0}.us()));
+  EXPECT_TRUE(recording.trials[0].timings[5].failed());
+}
+
+TEST(Recording, KnownConfigsKeepTheirSpellingAndTheirText) {
+  const Family family = Family::custom({{"rows", 1, 99}}, "rows", "1");
+  RecordingBuilder builder(family);
+  builder.add_config({{"BLOCK_K", 32}, {"version", "2"}}, {});
+  parse_recording("rows,BLOCK_K,version,latency_us\n5,32,2,1.5\n", "journal", builder);
+  EXPECT_EQ(builder.configs().size(), 1);
+  EXPECT_EQ(builder.build().rows(), 1);
+}
+
+TEST(Recording, EveryTileParameterMayBeInCapitals) {
+  const Recording recording = parse(
+      "batch,heads,kv_heads,q_len,kv_len,head_dim,causal,BLOCK_M,BLOCK_N,PACK_HEADS,latency_us\n"
+      "1,8,2,5,5,64,1,64,64,4,3\n",
+      Family::attention());
+  EXPECT_EQ(recording.configs.at(0).at("pack_heads"), 4);
+}
+
+TEST(Recording, AnErrorNeverPrintsBinary) {
+  EXPECT_THAT([] { parse(std::string("PK\3\4\0\0\xe9", 7)); }, rejects("is binary"));
+  EXPECT_THAT([] { parse("\xff\x1b[2J caf\xc3\xa9\xc3"); },
+              rejects("\"\\xff\\x1b[2J caf\xc3\xa9\\xc3\""));
+  EXPECT_THAT([] { parse(kHeader + std::string(kMostLines, '\r')); }, rejects("5000000 lines"));
 }
 
 TEST(Recording, NamesWhatTheHeaderLacks) {

@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <atomic>
 #include <thread>
@@ -208,8 +209,20 @@ TEST(TableFile, RefusesEditsThatBreakIt) {
   EXPECT_THAT([&] { Selector::from_json(to_json(table)); }, rejects("names config 999"));
 }
 
+TEST(TableFile, NamesTheKeyOfAWrongValue) {
+  const auto table = nlohmann::json::parse(to_json(small_table(Kind::custom)));
+  for (const auto& entry : table.items()) {
+    if (entry.key() == "format") continue;
+    auto edited = table;
+    edited[entry.key()] = 2.5;
+    EXPECT_THAT([&] { Selector::from_json(edited.dump()); }, rejects("at \"" + entry.key()));
+    edited.erase(entry.key());
+    EXPECT_THAT([&] { Selector::from_json(edited.dump()); }, rejects("at \"" + entry.key()));
+  }
+}
+
 TEST(TableFile, Format1StillGivesItsPicks) {
-  for (const char* name : {"wave", "bilinear", "custom"}) {
+  for (const char* name : {"wave", "bilinear", "custom", "grouped_gemm", "attention64"}) {
     const std::string stem = source_file(std::string("tests/fixtures/format1.") + name);
     EXPECT_EQ(cli(fmt::format("select {0}.json --shapes {0}.picks.csv", stem)).out,
               read_file(stem + ".picks.csv"));

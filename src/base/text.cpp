@@ -1,5 +1,7 @@
 #include "base/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -62,12 +64,8 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 60;
-  std::size_t length = std::min(text.size(), kLongest);
-  // Never cut inside a UTF-8 sequence.
-  while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
-  std::string shown(text.substr(0, length));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
-  return '"' + shown + (length < text.size() ? "...\"" : "\"");
+  std::string shown = fmt::format("{:?}", text.substr(0, kLongest));
+  return text.size() > kLongest ? shown.insert(shown.size() - 1, "...") : shown;
 }
 
 bool is_identifier(std::string_view text) {

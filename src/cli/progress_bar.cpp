@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/log.hpp"
+
 namespace wavetune::cli {
 
 ProgressBar::ProgressBar() : terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {
-  if (terminal_ && drawn_) std::fputs("\r\033[K", stderr);
+  if (terminal_ && drawn_) detail::log_text("\r\033[K");
 }
 
 void ProgressBar::show(const Progress& progress) {
@@ -23,9 +25,10 @@ void ProgressBar::show(const Progress& progress) {
 
   const double done = std::clamp(progress.done, 0.0, 1.0);
   const auto seconds = static_cast<long>(std::ceil(progress.seconds_left));
-  fmt::print(stderr, "{}{:9} [{:{}}] {:3.0f}%  {}:{:02} left{}", terminal_ ? "\r" : "",
-             progress.stage, std::string(std::lround(done * kWidth), '#'), kWidth, done * 100,
-             seconds / 60, seconds % 60, terminal_ ? "\033[K" : "\n");
+  detail::log_text(fmt::format("{}{:9} [{:{}}] {:3.0f}%  {}:{:02} left{}", terminal_ ? "\r" : "",
+                               progress.stage, std::string(std::lround(done * kWidth), '#'), kWidth,
+                               done * 100, seconds / 60, seconds % 60,
+                               terminal_ ? "\033[K" : "\n"));
 }
 
 void ProgressBar::show(std::string_view stage, std::size_t done, std::size_t total) {

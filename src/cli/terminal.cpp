@@ -1,8 +1,7 @@
 #include "cli/terminal.hpp"
 
-#include <cstdio>
-
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "store/files.hpp"
 
@@ -29,7 +28,7 @@ void require_output(const std::string& output, const std::vector<std::string>& i
   }
 }
 
-void note(const std::string& message) { fmt::print(stderr, "{}\n", message); }
+void note(const std::string& message) { detail::log_text(message + '\n'); }
 void warn(const std::string& message) { note("warning: " + message); }
 
 std::string aligned(const std::vector<std::vector<std::string>>& rows) {

@@ -1,7 +1,6 @@
 #include "measure/supervisor.hpp"
 
-#include <cstdio>
-
+#include "base/log.hpp"
 #include "family/shapes.hpp"
 #include "measure/watchdog.hpp"
 
@@ -35,10 +34,9 @@ Supervisor::Supervisor(CandidatesMaker start, Policy policy)
   if (policy_.in_worker) return;
   watchdog_ = start_watchdog(*inner_, policy_.timeouts.kernel_s, [this](const Fault& fault) {
     const Failure failure = failure_of(fault, "on the GPU");
-    const std::string text = fmt::format(
-        "wavetune: the config {} {}. This process cannot stop a kernel; end it, and {}\n",
-        name_of(*fault.suspect), failure.reason, remedy(record(*fault.suspect, failure)));
-    std::fputs(text.c_str(), stderr);
+    log_warning(fmt::format("the config {} {}. This process cannot stop a kernel; end it, and {}",
+                            name_of(*fault.suspect), failure.reason,
+                            remedy(record(*fault.suspect, failure))));
   });
 }
 

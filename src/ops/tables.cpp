@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/embedded.hpp"
+#include "base/log.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/cuda_measurer.hpp"
 #include "select/prepared_table.hpp"
@@ -18,7 +19,7 @@ void warn_once(const std::string& message) {
   static std::mutex mutex;
   static auto* const kGiven = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
-  if (kGiven->insert(message).second) fmt::print(stderr, "wavetune: {}\n", message);
+  if (kGiven->insert(message).second) log_warning(message);
 }
 
 /// A table that does not name its op is for the one that is called like its family, with the traits

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,8 +15,8 @@
 
 namespace wavetune::detail {
 
-/// Reads UTF-8 or UTF-16, with commas, semicolons or tabs. Cells are trimmed, and blank rows and
-/// rows that start with # are skipped.
+/// Reads UTF-8 or UTF-16, with commas, semicolons, tabs or spaces. Cells are trimmed, and blank
+/// rows and rows that start with # are skipped. A copy is cheap, and reads on by itself.
 class CsvReader {
  public:
   /// The header is the first row that has all of `required`, in any letter case; a title may stand
@@ -38,18 +40,25 @@ class CsvReader {
   [[noreturn]] void reject_row(std::string_view problem) const;
 
  private:
-  bool read_row();
+  /// With `comments`, a comment is read as a row too.
+  bool read_row(bool comments = false);
   void read_quoted(std::string& cell);
-  bool find_header(std::span<const std::string> required);
+  bool find_header(std::span<const std::string> required, bool in_comments);
+  /// '.' or ',', as the column's cells show it; 0 if they leave it open.
+  [[nodiscard]] char decimal_mark(std::size_t column) const;
 
-  std::string text_;
+  std::shared_ptr<const std::string> storage_;
+  std::string_view text_;
   std::string name_;
   char separator_ = ',';
   std::size_t at_ = 0;
+  std::size_t first_row_at_ = 0;
+  std::size_t first_row_line_ = 0;
   std::size_t next_line_ = 1;
   std::size_t line_ = 0;
   std::vector<std::string> header_;
   std::vector<std::string> cells_;
+  mutable std::map<std::size_t, char> decimal_marks_;
 };
 
 /// Text as one cell. Text that a spreadsheet would run as a formula gets a leading apostrophe,

@@ -1,17 +1,22 @@
 #include "store/recording_file.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <set>
 #include <unordered_map>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "family/expression.hpp"
 #include "family/shapes.hpp"
 #include "select/table.hpp"
 #include "store/encoding.hpp"
 #include "store/files.hpp"
+#include "store/result_columns.hpp"
 #include "store/shape_file.hpp"
 
 namespace wavetune::detail {
@@ -31,6 +36,13 @@ constexpr std::array<std::pair<const char*, int Resources::*>, 3> kResourceColum
 constexpr std::array<std::pair<const char*, double>, 3> kLatencyColumns{
     {{"latency_us", 1}, {"latency_ms", 1e3}, {"latency_ns", 1e-3}}};
 
+/// What Kernel Tuner writes beside the parameters. Its `time` is in ms, and may name a failure.
+constexpr std::array<std::string_view, 9> kKernelTunerColumns{
+    "time",          "times",          "compile_time", "verification_time", "benchmark_time",
+    "strategy_time", "framework_time", "timestamp",    "__error__"};
+constexpr std::array<std::string_view, 3> kKernelTunerFailures{
+    "InvalidConfig", "CompilationFailedConfig", "RuntimeFailedConfig"};
+
 constexpr std::string_view kNotUtf8 =
     "is in a charset that the file does not name; save it as UTF-8";
 
@@ -49,8 +61,10 @@ ParameterColumn parameter_column(const Family& family, std::size_t column,
     }
   }
   const std::string plain = replace_all(lower_case(name), "block_size_", "block_");
-  if (std::ranges::count(kKnownParameters, plain) > 0) return {column, plain, true};
-  return {column, name, false};
+  const bool known =
+      std::ranges::count(kKnownParameters, plain) > 0 ||
+      std::ranges::count(descriptor_of(family).tile, plain, &TileParameter::name) > 0;
+  return {column, known ? plain : name, known};
 }
 
 class RecordingParser {
@@ -59,9 +73,18 @@ class RecordingParser {
       : builder_(builder),
         reader_(std::move(bytes), name, ShapeColumns::required(builder.family())),
         shape_(builder.family(), reader_) {
-    for (std::size_t column = 0; column < reader_.header().size(); ++column) {
-      if (!shape_.holds(column) && !reader_.header()[column].empty()) classify(column);
+    for (const Config& config : builder.configs()) {
+      known_values_.insert(config.entries().begin(), config.entries().end());
     }
+    Columns shape;
+    for (std::size_t column = 0; column < reader_.header().size(); ++column) {
+      if (shape_.holds(column)) {
+        shape.push_back(column);
+      } else if (!reader_.header()[column].empty()) {
+        classify(column);
+      }
+    }
+    leave_out_results(shape, name);
     if (!latency_) reader_.reject_row("the header has no column latency_us (or latency_ms)");
     if (parameters_.empty()) reader_.reject_row("the header has no column for a config parameter");
   }
@@ -88,13 +111,48 @@ class RecordingParser {
       resources_.emplace_back(column, member);
       return;
     }
-    ParameterColumn parameter =
-        parameter_column(builder_.family(), column, reader_.header()[column]);
+    const std::string& title = reader_.header()[column];
+    ParameterColumn parameter = parameter_column(builder_.family(), column, title);
+    // A journal spells a parameter as the kernel does, which may not be our way.
+    if (parameter.name != title && is_known(title)) parameter = {column, title, false};
     if (std::ranges::count(parameters_, parameter.name, &ParameterColumn::name) > 0) {
       reader_.reject_row(fmt::format("two columns both mean {}", parameter.name));
     }
     if (!is_utf8(parameter.name)) reader_.reject_cell(column, kNotUtf8);
     parameters_.push_back(std::move(parameter));
+  }
+
+  [[nodiscard]] bool is_known(const std::string& parameter) const {
+    return !builder_.configs().empty() && builder_.configs().front().find(parameter) != nullptr;
+  }
+
+  void leave_out_results(const Columns& shape, const std::string& file) {
+    const bool kernel_tuner = reader_.find_column("benchmark_time").has_value();
+    if (kernel_tuner && !latency_) {
+      latency_ = reader_.find_column("time");
+      unit_us_ = 1e3;
+    }
+    // We write nothing but parameters before this column.
+    const std::size_t own_end = reader_.find_column("wave_blocks").value_or(0);
+    Columns sure, doubtful, results;
+    for (const auto& [column, name, integer_only] : parameters_) {
+      const bool named_result = (kernel_tuner || lower_case(name) == "timestamp") &&
+                                std::ranges::count(kKernelTunerColumns, lower_case(name)) > 0;
+      (integer_only || is_known(name) || column < own_end ? sure
+       : named_result                                     ? results
+                                                          : doubtful)
+          .push_back(column);
+    }
+    std::ranges::copy(result_columns(reader_, shape, sure, doubtful), std::back_inserter(results));
+    std::vector<std::string> names;
+    std::erase_if(parameters_, [&](const ParameterColumn& parameter) {
+      const bool is_result = std::ranges::count(results, parameter.column) > 0;
+      if (is_result && parameter.column != latency_) names.push_back(quote(parameter.name));
+      return is_result;
+    });
+    if (names.empty() || !latency_) return;
+    log_warning(fmt::format("{}: left out {}, which cannot be part of a config", file,
+                            fmt::join(names, ", ")));
   }
 
   /// The current row's config. Its cells are parsed only the first time that they are seen.
@@ -116,9 +174,8 @@ class RecordingParser {
     const std::size_t index = builder_.add_config(config, parse_resources());
     if (index >= kMostConfigs) {
       reader_.reject_row(fmt::format(
-          "there are more than {} configs; every column that is not a shape, a resource or the "
-          "latency is read as a parameter",
-          kMostConfigs));
+          "there are more than {} configs, such as [{}]; remove the columns that are no parameters",
+          kMostConfigs, to_string(config)));
     }
     config_of_.emplace(std::move(key), index);
     return index;
@@ -127,10 +184,11 @@ class RecordingParser {
   [[nodiscard]] Config parse_config() const {
     Config config;
     for (const ParameterColumn& parameter : parameters_) {
-      if (parameter.integer_only || reader_.try_integer(parameter.column)) {
+      const std::string text(reader_.text(parameter.column));
+      if (!known_values_.contains({parameter.name, text}) &&
+          (parameter.integer_only || reader_.try_integer(parameter.column))) {
         config.set(parameter.name, reader_.integer(parameter.column));
       } else {
-        const std::string text(reader_.text(parameter.column));
         if (!is_utf8(text)) reader_.reject_cell(parameter.column, kNotUtf8);
         config.set(parameter.name, text);
       }
@@ -151,7 +209,8 @@ class RecordingParser {
   [[nodiscard]] double latency_us() const {
     constexpr double kFailed = std::numeric_limits<double>::infinity();
     const std::size_t column = latency_.value();
-    if (reader_.text(column).empty()) return kFailed;
+    const std::string_view text = reader_.text(column);
+    if (text.empty() || std::ranges::count(kKernelTunerFailures, text) > 0) return kFailed;
     const double value = reader_.number(column) * unit_us_;
     if (std::isnan(value) || value == kFailed) return kFailed;
     if (value < 1e-3 || value > 1e10) {
@@ -169,6 +228,8 @@ class RecordingParser {
   std::optional<std::size_t> latency_;
   double unit_us_ = 1;
   std::unordered_map<std::string, std::size_t> config_of_;
+  /// Of the configs from before this file. Text among them stays text, even if it is all digits.
+  std::set<Config::Entry> known_values_;
 };
 
 }  // namespace

@@ -42,11 +42,28 @@ std::int64_t exact_integer(const Json& value) {
   return value.get<std::int64_t>();
 }
 
+/// Gives what `read` makes of a key's value. Whatever is wrong there, the error names the key.
+template <typename Read>
+auto read_under(const Json& object, const std::string& key, const Read& read) try {
+  if (!object.is_object() || !object.contains(key)) reject("there is no such key");
+  return read(object[key]);
+} catch (const Json::exception& error) {
+  const std::string_view what = error.what();
+  reject("at {}: {}", quote(key), what.substr(what.find("] ") + 2, 200));
+} catch (const InputError& error) {
+  reject("at {}: {}", quote(key), error.what());
+}
+
+template <typename Value>
+Value value_under(const Json& object, const std::string& key) {
+  return read_under(object, key, [](const Json& value) { return value.get<Value>(); });
+}
+
 /// For objects that the library reads by itself, just as silently.
 void require_counts(const Json& object, std::initializer_list<const char*> keys,
                     std::int64_t most = INT64_MAX) {
   for (const char* key : keys) {
-    const std::int64_t value = exact_integer(object.at(key));
+    const std::int64_t value = read_under(object, key, exact_integer);
     if (value < 0 || value > most) reject("{} must be from 0 to {}, not {}", key, most, value);
   }
 }
@@ -78,13 +95,14 @@ Json write_model(const WaveModel& model) {
 WaveModel read_wave(const Json& json) {
   WaveModel model;
   for (const Json& entry : json.at("curves")) {
-    core::Curve curve{entry.at("sms").get<float>(), entry.at("resident").get<float>(), {}};
-    const Json& values =
-        array_of(entry.at("coefficients"), std::size(curve.coefficients), "a curve");
-    for (std::size_t i = 0; i < values.size(); ++i) curve.coefficients[i] = values[i].get<float>();
+    core::Curve curve{value_under<float>(entry, "sms"), value_under<float>(entry, "resident"), {}};
+    array_of(entry.at("coefficients"), std::size(curve.coefficients), "a curve");
+    std::ranges::copy(value_under<std::vector<float>>(entry, "coefficients"), curve.coefficients);
     model.curves.push_back(curve);
   }
-  for (const Json& band : json.at("bands")) append_indices(model.bands.emplace_back(), band);
+  read_under(json, "bands", [&](const Json& bands) {
+    for (const Json& band : bands) append_indices(model.bands.emplace_back(), band);
+  });
   return model;
 }
 
@@ -107,10 +125,10 @@ Json write_model(const BilinearModel& model) {
 
 BilinearModel read_bilinear(const Json& json) {
   BilinearModel model;
-  json.at("loop_anchors").get_to(model.loop_anchors);
+  model.loop_anchors = value_under<std::vector<double>>(json, "loop_anchors");
   for (const Json& entry : json.at("macros")) {
     BilinearModel::Macro& macro = model.macros.emplace_back();
-    entry.at("least_us").get_to(macro.least_us);
+    macro.least_us = value_under<double>(entry, "least_us");
     for (const Json& plane : entry.at("planes")) {
       const auto values = array_of(plane, 4, "a plane").get<std::array<double, 4>>();
       macro.planes.push_back({values[0], values[1], values[2], values[3]});
@@ -134,13 +152,12 @@ Config::Value read_value(const Json& value) {
   return value.is_string() ? Config::Value(value.get<std::string>()) : exact_integer(value);
 }
 
-std::vector<Config> read_configs(const Json& json) {
-  const auto names = json.at("parameters").get<std::vector<std::string>>();
+std::vector<Config> read_configs(const Json& list, const std::vector<std::string>& names) {
   if (names.size() > 256) reject("there are more than 256 parameters");
   std::vector<Config> configs;
-  for (const Json& values : json.at("configs")) {
+  for (const Json& values : list) {
     Config& config = configs.emplace_back();
-    for (const std::string& name : names) config.set(name, read_value(values.at(name)));
+    for (const std::string& name : names) config.set(name, read_under(values, name, read_value));
     if (values.size() != config.entries().size())
       reject("a config has a parameter that is not listed");
   }
@@ -148,10 +165,11 @@ std::vector<Config> read_configs(const Json& json) {
 }
 
 Family read_family(const Json& json) {
-  Family family = built_in_family(family_kind(json.at("family").get<std::string>()));
-  for (const Json& range : json.at("profiled_range"))
-    require_counts(range, {"min", "max", "multiple"});
-  json.at("profiled_range").get_to(family.dimensions);
+  Family family = built_in_family(family_kind(value_under<std::string>(json, "family")));
+  read_under(json, "profiled_range", [&](const Json& ranges) {
+    for (const Json& range : ranges) require_counts(range, {"min", "max", "multiple"});
+    ranges.get_to(family.dimensions);
+  });
   // A table that is older than a dimension was profiled at that dimension's fallback.
   const std::vector<DimensionRule>& rules = descriptor_of(family).dimensions;
   for (std::size_t i = family.dimensions.size(); i < rules.size(); ++i) {
@@ -160,52 +178,63 @@ Family read_family(const Json& json) {
     }
   }
   if (rules.empty()) {
-    json.at("mapping").at("blocks").get_to(family.blocks);
-    json.at("mapping").at("loops").get_to(family.loops);
-    json.at("mapping").at("bytes").get_to(family.bytes);
+    read_under(json, "mapping", [&](const Json& mapping) {
+      family.blocks = value_under<std::string>(mapping, "blocks");
+      family.loops = value_under<std::string>(mapping, "loops");
+      family.bytes = value_under<std::string>(mapping, "bytes");
+    });
   }
   return family;
 }
 
 OpKey read_op(const Json& json) {
-  OpKey op{json.at("name").get<std::string>(), json.at("dtype").get<std::string>(), {}};
+  OpKey op{value_under<std::string>(json, "name"), value_under<std::string>(json, "dtype"), {}};
   if (json.at("traits").size() > 256) reject("there are more than 256 traits");
   for (const auto& item : json.at("traits").items())
     op.traits.set(item.key(), read_value(item.value()));
   return op;
 }
 
+Device read_device(const Json& json) {
+  require_counts(json, {"l2_bytes"});
+  require_counts(json,
+                 {"sms", "warp_threads", "threads_per_sm", "blocks_per_sm", "registers_per_sm",
+                  "shared_bytes_per_sm", "shared_bytes_per_block"},
+                 INT32_MAX);
+  return json.get<Device>();
+}
+
+decltype(Table::model) read_model(const Json& json) {
+  const auto kind = value_under<std::string>(json, "kind");
+  if (kind == "wave") return read_wave(json);
+  if (kind != "bilinear") reject("the kind {} is not known", quote(kind));
+  return read_bilinear(json);
+}
+
 Table read_table(const Json& json) {
   if (!json.is_object() || json.value("format", Json()) != kFormat) {
     reject("it is JSON, but not a WaveTune table");
   }
-  if (const std::int64_t version = exact_integer(json.at("version")); version != kVersion) {
+  if (const std::int64_t version = read_under(json, "version", exact_integer);
+      version != kVersion) {
     reject("it has format version {}, and this WaveTune reads version {}; upgrade it or tune again",
            version, kVersion);
   }
   Table table;
   table.family = read_family(json);
-  if (json.contains("op")) table.op = read_op(json.at("op"));
-  require_counts(json.at("device"), {"l2_bytes"});
-  require_counts(json.at("device"),
-                 {"sms", "warp_threads", "threads_per_sm", "blocks_per_sm", "registers_per_sm",
-                  "shared_bytes_per_sm", "shared_bytes_per_block"},
-                 INT32_MAX);
-  json.at("device").get_to(table.device);
-  json.at("provenance").get_to(table.provenance);
-  table.configs = read_configs(json);
-
-  const Json& model = json.at("model");
-  const auto kind = model.at("kind").get<std::string>();
-  if (kind != "wave" && kind != "bilinear") reject("its model {} is not known", quote(kind));
-  if (kind == "wave") table.model = read_wave(model);
-  if (kind == "bilinear") table.model = read_bilinear(model);
-
-  if (const Json& held_out = json.at("held_out"); !held_out.is_null()) {
+  if (json.contains("op")) table.op = read_under(json, "op", read_op);
+  table.device = read_under(json, "device", read_device);
+  table.provenance = value_under<Provenance>(json, "provenance");
+  const auto names = value_under<std::vector<std::string>>(json, "parameters");
+  table.configs =
+      read_under(json, "configs", [&](const Json& list) { return read_configs(list, names); });
+  table.model = read_under(json, "model", read_model);
+  read_under(json, "held_out", [&](const Json& held_out) {
+    if (held_out.is_null()) return;
     require_counts(held_out, {"shapes", "unmeasured", "failed"});
     table.held_out = held_out.get<Score>();
-    held_out.at("method").get_to(table.held_out_method);
-  }
+    table.held_out_method = value_under<std::string>(held_out, "method");
+  });
   return table;
 }
 
@@ -261,15 +290,7 @@ std::string to_json(const Table& table) {
   return laid_out(json, 0) + '\n';
 }
 
-Table parse_table(std::string text) {
-  const Json document = parse_json(std::move(text));
-  try {
-    return read_table(document);
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    reject("{}", what.substr(what.find("] ") + 2, 200));
-  }
-}
+Table parse_table(std::string text) { return read_table(parse_json(std::move(text))); }
 
 }  // namespace detail
 
