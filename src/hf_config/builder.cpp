@@ -6,10 +6,12 @@
 
 namespace wavetune::detail {
 
-ModelBuilder::ModelBuilder(Fields config, Parallelism parallelism)
-    : fields(std::move(config)), split(parallelism) {
-  if (split.tensor % split.expert != 0 && split.expert % split.tensor != 0) {
-    reject("one of --tp ({}) and --ep ({}) must divide the other", split.tensor, split.expert);
+ModelBuilder::ModelBuilder(Fields config, Parallelism gpus)
+    : fields(std::move(config)), parallelism(gpus) {
+  if (parallelism.tensor % parallelism.expert != 0 &&
+      parallelism.expert % parallelism.tensor != 0) {
+    reject("one of --tp ({}) and --ep ({}) must divide the other", parallelism.tensor,
+           parallelism.expert);
   }
 }
 
@@ -37,14 +39,14 @@ std::int64_t ModelBuilder::assume(const std::string& field, std::int64_t value,
 }
 
 std::int64_t ModelBuilder::shard(std::int64_t total, const char* what) const {
-  if (total % split.tensor != 0) {
-    reject("--tp {} does not divide {} ({})", split.tensor, what, total);
+  if (total % parallelism.tensor != 0) {
+    reject("--tp {} does not divide {} ({})", parallelism.tensor, what, total);
   }
-  return total / split.tensor;
+  return total / parallelism.tensor;
 }
 
 std::int64_t ModelBuilder::shard_or_copy(std::int64_t total, const char* what) const {
-  return split.tensor % total == 0 ? 1 : shard(total, what);
+  return parallelism.tensor % total == 0 ? 1 : shard(total, what);
 }
 
 }  // namespace wavetune::detail

@@ -7,7 +7,7 @@ namespace wavetune::detail {
 
 class ModelBuilder {
  public:
-  ModelBuilder(Fields config, Parallelism parallelism);
+  ModelBuilder(Fields config, Parallelism gpus);
 
   /// Counts one more layer that makes this call.
   void add(Operation operation);
@@ -22,10 +22,14 @@ class ModelBuilder {
   [[nodiscard]] std::int64_t shard_or_copy(std::int64_t total, const char* what) const;
 
   Fields fields;
-  Parallelism split;
+  Parallelism parallelism;
   std::int64_t hidden = 0;
   ModelShapes result;
 };
+
+/// Fills in what an architecture's code knows and its config.json may leave out. This is the one
+/// place that goes by `model_type`.
+void supply_defaults(ModelBuilder& model);
 
 // Each adds one layer's operations.
 enum class Reach { full, sliding };

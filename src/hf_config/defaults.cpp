@@ -1,9 +1,8 @@
-#include "hf_config/defaults.hpp"
-
 #include <algorithm>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hf_config/builder.hpp"
 
 namespace wavetune::detail {
 namespace {

@@ -41,7 +41,7 @@ void add_shared_experts(ModelBuilder& model, std::int64_t expert_width) {
   const std::int64_t width = stated.value_or(count.value_or(0) * expert_width);
   if (width == 0) return;
   add_mlp(model, "shared_", width);
-  if (fields.number({"shared_expert_gate"}).value_or(0) != 0) {
+  if (fields.number_or_zero({"shared_expert_gate"}) != 0) {
     model.add_gemm("shared_gate", 1, model.hidden);
   }
 }
@@ -49,18 +49,16 @@ void add_shared_experts(ModelBuilder& model, std::int64_t expert_width) {
 }  // namespace
 
 std::int64_t expert_count(Fields& fields) {
-  const std::int64_t count =
-      fields.number({"num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts"})
-          .value_or(0);
+  const std::int64_t count = fields.number_or_zero(
+      {"num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts"});
   return fields.number({"enable_moe_block"}).value_or(1) != 0 && count > 1 ? count : 0;
 }
 
 void add_dense_mlp(ModelBuilder& model) {
   const Fields::Names names = {"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"};
   Fields& fields = model.fields;
-  std::int64_t width =
-      fields.number({"intermediate_size_mlp", "dense_intermediate_size"}).value_or(0);
-  if (width == 0) width = fields.number(names).value_or(0);
+  std::int64_t width = fields.number_or_zero({"intermediate_size_mlp", "dense_intermediate_size"});
+  if (width == 0) width = fields.number_or_zero(names);
   if (width == 0) {
     width = is_gated(model)
                 ? fields.require(names, "the MLP's width")
@@ -82,7 +80,7 @@ void add_experts(ModelBuilder& model) {
       fields.require({"moe_intermediate_size", "expert_ffn_hidden_size", "expert_intermediate_size",
                       "intermediate_size", "ffn_hidden_size"},
                      "an expert's width");
-  const auto [tensor, expert] = model.split;
+  const auto [tensor, expert] = model.parallelism;
   const std::int64_t sharers = std::max<std::int64_t>(tensor / expert, 1);
   if (experts % expert != 0) reject("--ep {} does not divide the experts ({})", expert, experts);
   if (all_width % sharers != 0) {

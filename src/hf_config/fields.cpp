@@ -1,7 +1,5 @@
 #include "hf_config/fields.hpp"
 
-#include <cmath>
-
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "store/json.hpp"
@@ -14,8 +12,10 @@ using Json = nlohmann::json;
 /// Far above any real size, and so small that the product of two or three fits.
 constexpr std::int64_t kLargestField = 1 << 24;
 
+/// In lower case. An object that has a name, as an activation may, stands for that.
 std::string as_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  const Json& shown = value.contains("name") ? value["name"] : value;
+  return lower_case(shown.is_string() ? shown.get<std::string>() : shown.dump());
 }
 
 Json setting_value(const std::string& text) {
@@ -44,32 +44,14 @@ std::vector<const Json*> scopes_of(const Json& config) {
 Fields::Fields(std::string json, const Settings& settings) {
   const Json config = parse_json(std::move(json));
   if (!config.is_object()) reject("it is not a JSON object");
-  const auto set = [&](const std::string& name, const Json& value) {
-    if (value.is_boolean()) {
-      values_[name] = value.get<bool>() ? 1 : 0;
-    } else if (value.is_array()) {
-      std::vector<std::string> items;
-      for (const Json& item : value) items.push_back(lower_case(as_text(item)));
-      values_[name] = std::move(items);
-    } else if (const auto number = value.is_number() ? parse_integer(value.dump()) : std::nullopt) {
-      values_[name] = *number;
-    } else if (value.is_null()) {
-      values_.erase(name);
-    } else if (value.is_object()) {
-      values_[name] = value.contains("name") ? as_text(value["name"])
-                      : value.empty()        ? ""
-                                             : "{...}";
-    } else {
-      values_[name] = as_text(value);
-    }
-  };
   for (const Json* scope : scopes_of(config)) {
-    for (const auto& item : scope->items()) set(item.key(), item.value());
+    for (const auto& item : scope->items()) values_[item.key()] = item.value();
   }
-  for (const auto& [name, text] : settings) set(name, setting_value(text));
+  for (const auto& [name, text] : settings) values_[name] = setting_value(text);
+  std::erase_if(values_, [](const auto& field) { return field.second.is_null(); });
 }
 
-const std::pair<const std::string, Fields::Value>* Fields::find(Names names) {
+const Json::object_t::value_type* Fields::find(Names names) {
   read_.insert(names.begin(), names.end());
   for (const char* name : names) {
     if (const auto found = values_.find(name); found != values_.end()) return &*found;
@@ -80,35 +62,37 @@ const std::pair<const std::string, Fields::Value>* Fields::find(Names names) {
 std::optional<std::int64_t> Fields::number(Names names) {
   const auto* field = find(names);
   if (field == nullptr) return std::nullopt;
-  std::optional<std::int64_t> value;
-  if (const auto* whole = std::get_if<std::int64_t>(&field->second)) value = *whole;
+  const auto& [name, given] = *field;
   // Some configs repeat one value for every layer.
-  if (const auto* items = std::get_if<std::vector<std::string>>(&field->second)) {
-    if (std::set(items->begin(), items->end()).size() == 1) value = parse_integer(items->front());
-  }
+  const bool repeats = given.is_array() && std::set<Json>(given.begin(), given.end()).size() == 1;
+  const Json& one = repeats ? given.front() : given;
+  if (one.is_boolean()) return one.get<bool>() ? 1 : 0;
+  const auto value = parse_integer(one.dump());
   if (!value || *value < 0 || *value > kLargestField) {
-    reject("{0} must be one whole number from 0 to 2^24; give it with --set {0}=N", field->first);
+    reject("{0} must be one whole number from 0 to 2^24; give it with --set {0}=N", name);
   }
   return value;
 }
 
 std::int64_t Fields::require(Names names, const char* meaning) {
-  const std::int64_t value = number(names).value_or(0);
+  const std::int64_t value = number_or_zero(names);
   if (value == 0) reject("it does not give {}; supply it with --set {}=N", meaning, *names.begin());
   return value;
 }
 
 std::string Fields::text(Names names) {
   const auto* field = find(names);
-  const auto* text = field == nullptr ? nullptr : std::get_if<std::string>(&field->second);
-  return text == nullptr ? "" : lower_case(*text);
+  const bool is_text = field != nullptr && !field->second.is_array() &&
+                       !field->second.is_boolean() && !field->second.is_number_integer();
+  return is_text ? as_text(field->second) : "";
 }
 
 std::optional<std::vector<std::string>> Fields::list(Names names) {
   const auto* field = find(names);
-  const auto* items =
-      field == nullptr ? nullptr : std::get_if<std::vector<std::string>>(&field->second);
-  return items == nullptr ? std::nullopt : std::optional(*items);
+  if (field == nullptr || !field->second.is_array()) return std::nullopt;
+  std::vector<std::string> items;
+  for (const Json& item : field->second) items.push_back(as_text(item));
+  return items;
 }
 
 bool Fields::supply(const std::string& name, std::int64_t value) {
@@ -118,8 +102,7 @@ bool Fields::supply(const std::string& name, std::int64_t value) {
 std::vector<std::string> Fields::unread() const {
   std::vector<std::string> names;
   for (const auto& [name, value] : values_) {
-    const bool blank =
-        value == Value(0) || value == Value("") || value == Value(std::vector<std::string>{});
+    const bool blank = value == 0 || value == false || value == "" || value.empty();
     if (!read_.contains(name) && !blank) names.push_back(name);
   }
   return names;

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <string>
-#include <variant>
 #include <vector>
 
 namespace wavetune::detail {
@@ -25,6 +25,8 @@ class Fields {
 
   /// From 0 to 2^24; true and false are 1 and 0.
   std::optional<std::int64_t> number(Names names);
+  /// The same, but 0 if it is missing.
+  std::int64_t number_or_zero(Names names) { return number(names).value_or(0); }
   /// Above 0. Throws InputError that says how to supply it.
   std::int64_t require(Names names, const char* meaning);
   /// In lower case; empty if it is missing.
@@ -39,12 +41,9 @@ class Fields {
   [[nodiscard]] std::vector<std::string> unread() const;
 
  private:
-  /// Text for anything that is neither a whole number nor a list.
-  using Value = std::variant<std::int64_t, std::string, std::vector<std::string>>;
+  const nlohmann::json::object_t::value_type* find(Names names);
 
-  const std::pair<const std::string, Value>* find(Names names);
-
-  std::map<std::string, Value> values_;
+  nlohmann::json::object_t values_;
   std::set<std::string> read_;
 };
 

@@ -10,12 +10,12 @@ using Kind = Family::Kind;
 
 std::int64_t window_of(Fields& fields, Reach reach) {
   if (reach == Reach::full) return 0;
-  return fields.number({"sliding_window", "attention_chunk_size", "window_size"}).value_or(0);
+  return fields.number_or_zero({"sliding_window", "attention_chunk_size", "window_size"});
 }
 
 /// A small attention of its own, copied on each GPU, that chooses the keys for the real one.
 void add_indexer(ModelBuilder& model, std::int64_t query_rank) {
-  const std::int64_t heads = model.fields.number({"index_n_heads"}).value_or(0);
+  const std::int64_t heads = model.fields.number_or_zero({"index_n_heads"});
   if (heads == 0) return;
   const std::int64_t size = model.fields.require({"index_head_dim"}, "the indexer's head size");
   model.add_gemm("index_q", heads * size, query_rank);
@@ -27,9 +27,9 @@ void add_indexer(ModelBuilder& model, std::int64_t query_rank) {
 void add_latent(ModelBuilder& model, std::int64_t heads, std::int64_t kv_rank, Reach reach) {
   Fields& fields = model.fields;
   const std::int64_t plain = fields.require({"qk_nope_head_dim"}, "the keys' size");
-  const std::int64_t rotary = fields.number({"qk_rope_head_dim"}).value_or(0);
+  const std::int64_t rotary = fields.number_or_zero({"qk_rope_head_dim"});
   const std::int64_t value = fields.require({"v_head_dim"}, "the values' size");
-  const std::int64_t query_rank = fields.number({"q_lora_rank"}).value_or(0);
+  const std::int64_t query_rank = fields.number_or_zero({"q_lora_rank"});
   // These repeat the above, or mean nothing here.
   fields.number({"head_dim", "qk_head_dim", "num_key_value_heads"});
 
@@ -52,8 +52,8 @@ void add_latent(ModelBuilder& model, std::int64_t heads, std::int64_t kv_rank, R
 std::int64_t kv_head_count(Fields& fields, std::int64_t heads) {
   const auto stated = fields.number({"num_key_value_heads", "num_kv_heads", "n_head_kv",
                                      "kv_n_heads", "n_kv_heads", "multi_query_group_num"});
-  const bool one_head = fields.number({"multi_query"}).value_or(0) != 0;
-  const bool grouped = fields.number({"new_decoder_architecture"}).value_or(0) != 0;
+  const bool one_head = fields.number_or_zero({"multi_query"}) != 0;
+  const bool grouped = fields.number_or_zero({"new_decoder_architecture"}) != 0;
   if (one_head && !grouped) return 1;
   return stated.value_or(0) > 0 ? *stated : heads;
 }
@@ -73,17 +73,17 @@ void add_attention(ModelBuilder& model, Reach reach) {
       fields.require({"num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads"},
                      "the number of attention heads");
   const std::int64_t heads = model.shard(all_heads, "the attention heads");
-  if (const std::int64_t rank = fields.number({"kv_lora_rank"}).value_or(0); rank > 0) {
+  if (const std::int64_t rank = fields.number_or_zero({"kv_lora_rank"}); rank > 0) {
     add_latent(model, heads, rank, reach);
     return;
   }
 
   std::int64_t all_kv_heads = kv_head_count(fields, all_heads);
   std::int64_t size = head_size(model, all_heads);
-  const std::int64_t global_size = fields.number({"global_head_dim"}).value_or(0);
-  const std::int64_t global_heads = fields.number({"num_global_key_value_heads"}).value_or(0);
+  const std::int64_t global_size = fields.number_or_zero({"global_head_dim"});
+  const std::int64_t global_heads = fields.number_or_zero({"num_global_key_value_heads"});
   const bool keys_are_values =
-      fields.number({"attention_k_eq_v"}).value_or(0) != 0 && reach == Reach::full;
+      fields.number_or_zero({"attention_k_eq_v"}) != 0 && reach == Reach::full;
   if (reach == Reach::full && global_size > 0) size = global_size;
   if (keys_are_values && global_heads > 0) all_kv_heads = global_heads;
   if (all_heads % all_kv_heads != 0) {
@@ -91,9 +91,9 @@ void add_attention(ModelBuilder& model, Reach reach) {
            all_kv_heads);
   }
   const std::int64_t kv_heads = model.shard_or_copy(all_kv_heads, "the KV heads");
-  const std::int64_t stated_value = fields.number({"v_head_dim"}).value_or(0);
+  const std::int64_t stated_value = fields.number_or_zero({"v_head_dim"});
   const std::int64_t value = stated_value > 0 ? stated_value : size;
-  const std::int64_t gates = fields.number({"attn_output_gate"}).value_or(0) != 0 ? heads : 0;
+  const std::int64_t gates = fields.number_or_zero({"attn_output_gate"}) != 0 ? heads : 0;
 
   model.add_gemm("qkv",
                  (heads + gates + kv_heads) * size + (keys_are_values ? 0 : kv_heads * value),

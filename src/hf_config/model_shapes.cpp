@@ -1,13 +1,11 @@
 // Which layer is of which kind.
 
 #include <algorithm>
-#include <array>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "hf_config/builder.hpp"
-#include "hf_config/defaults.hpp"
 #include "store/files.hpp"
 #include "store/json.hpp"
 
@@ -16,98 +14,76 @@ namespace {
 
 constexpr std::int64_t kMostLayers = 4096;
 
-bool has(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
-
 bool has_any(std::string_view text, std::string_view parts) {
-  return std::ranges::any_of(split(parts, ' '), [&](auto part) { return has(text, part); });
+  return std::ranges::any_of(split(parts, ' '),
+                             [&](auto part) { return text.find(part) != text.npos; });
 }
 
-/// Reads the fields that say something of every layer once, and then answers for each.
-class Layout {
- public:
-  explicit Layout(Fields& fields) : fields_(fields) {
-    for (const char block : fields.text({"hybrid_override_pattern"})) {
-      types_.emplace_back(block == 'm'   ? "mamba"
-                          : block == 'e' ? "moe"
-                          : block == '-' ? "mlp"
-                          : block == '*' ? "attention"
-                                         : std::string(1, block));
-    }
-    const auto listed = fields.list({"layer_types", "layers_block_type"});
-    single_blocks_ = !types_.empty();
-    if (types_.empty()) types_ = listed.value_or(types_);
-    single_blocks_ |= std::ranges::count(types_, "moe") + std::ranges::count(types_, "mlp") > 0;
-
-    const Fields::Names names = {"num_hidden_layers", "n_layer", "n_layers", "num_layers"};
-    count_ = fields.number(names) || types_.empty() ? fields.require(names, "the number of layers")
-                                                    : std::ssize(types_);
-    if (count_ > kMostLayers) reject("it has {} layers, and {} are the most", count_, kMostLayers);
-    if (!types_.empty() && std::ssize(types_) < count_) {
-      reject("it has {} layers, but lists the types of {}", count_, types_.size());
-    }
-    sparse_ = sparse_layers();
+/// Each layer's type. Empty if the config does not list them.
+std::vector<std::string> listed_types(Fields& fields) {
+  std::vector<std::string> types;
+  for (const char block : fields.text({"hybrid_override_pattern"})) {
+    types.emplace_back(block == 'm'   ? "mamba"
+                       : block == 'e' ? "moe"
+                       : block == '-' ? "mlp"
+                       : block == '*' ? "attention"
+                                      : std::string(1, block));
   }
+  const auto listed = fields.list({"layer_types", "layers_block_type"});
+  return types.empty() && listed ? *listed : types;
+}
 
-  [[nodiscard]] std::int64_t count() const { return count_; }
-  /// Whether a layer is a mixer or a feed-forward block, and not one of each.
-  [[nodiscard]] bool single_blocks() const { return single_blocks_; }
-  [[nodiscard]] bool sparse(std::int64_t layer) const { return sparse_[layer]; }
+std::string type_by_rule(Fields& fields, std::int64_t layer) {
+  const std::int64_t full_every = fields.number_or_zero({"full_attention_interval"});
+  if (full_every > 0) return (layer + 1) % full_every == 0 ? "full" : "linear_attention";
+  const std::int64_t global_every = fields.number_or_zero({"sliding_window_pattern"});
+  const bool slides = fields.number({"use_sliding_window"}) != 0 &&
+                      layer >= fields.number_or_zero({"max_window_layers"}) &&
+                      (global_every == 0 || (layer + 1) % global_every != 0);
+  return slides ? "sliding" : "full";
+}
 
-  std::string type(std::int64_t layer) {
-    const std::int64_t full_every = fields_.number({"full_attention_interval"}).value_or(0);
-    if (!types_.empty()) return types_[layer];
-    if (full_every > 0) return (layer + 1) % full_every == 0 ? "full" : "linear_attention";
-    const std::int64_t global_every = fields_.number({"sliding_window_pattern"}).value_or(0);
-    const bool slides = fields_.number({"use_sliding_window"}).value_or(1) != 0 &&
-                        layer >= fields_.number({"max_window_layers"}).value_or(0) &&
-                        (global_every == 0 || (layer + 1) % global_every != 0);
-    return slides ? "sliding" : "full";
+std::int64_t layer_count(Fields& fields, std::int64_t listed) {
+  const Fields::Names names = {"num_hidden_layers", "n_layer", "n_layers", "num_layers"};
+  const std::int64_t count =
+      fields.number(names) || listed == 0 ? fields.require(names, "the number of layers") : listed;
+  if (count > kMostLayers) reject("it has {} layers, and {} are the most", count, kMostLayers);
+  if (listed > 0 && listed < count) {
+    reject("it has {} layers, but lists the types of {}", count, listed);
   }
+  return count;
+}
 
- private:
-  std::vector<bool> sparse_layers() {
-    std::vector<bool> sparse(count_, expert_count(fields_) > 0);
-    const auto keep = [&](const auto& holds) {
-      for (std::int64_t i = 0; i < count_; ++i) sparse[i] = sparse[i] && holds(i);
-    };
-    const auto among = [](const std::vector<std::string>& items) {
-      return [all = std::set(items.begin(), items.end())](std::int64_t layer) {
-        return all.contains(std::to_string(layer));
-      };
-    };
-    const std::int64_t first =
-        fields_.number({"first_k_dense_replace", "num_dense_layers", "moe_layer_start_index"})
-            .value_or(0);
-    const std::int64_t step =
-        fields_.number({"decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"})
-            .value_or(1);
-    const auto dense =
-        among(fields_.list({"mlp_only_layers"}).value_or(std::vector<std::string>{}));
-    const auto chosen = fields_.list({"moe_layers"});
-    const auto frequencies = fields_.list({"moe_layer_freq"});
-    const std::int64_t period = frequencies ? 1 : fields_.number({"moe_layer_freq"}).value_or(1);
-    const auto kinds = fields_.list({"mlp_layer_types"});
+std::set<std::string> as_set(const std::optional<std::vector<std::string>>& items) {
+  return items ? std::set(items->begin(), items->end()) : std::set<std::string>();
+}
 
-    if (const auto& each = kinds ? kinds : frequencies) {
-      if (std::ssize(*each) < count_) reject("it lists too few layers as dense or sparse");
-      keep([&](std::int64_t i) { return (*each)[i] != "dense" && (*each)[i] != "0"; });
-    } else if (chosen) {
-      keep(among(*chosen));
-    } else {
-      keep([&](std::int64_t i) {
-        return i >= first && !dense(i) && step > 0 && (i + 1) % step == 0 && period > 0 &&
-               i % period == 0;
-      });
-    }
-    return sparse;
-  }
+/// For each layer, whether it has experts if the model has any.
+std::vector<bool> sparse_layers(Fields& fields, std::int64_t count) {
+  const std::int64_t first =
+      fields.number_or_zero({"first_k_dense_replace", "num_dense_layers", "moe_layer_start_index"});
+  const std::int64_t step =
+      fields.number({"decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"})
+          .value_or(1);
+  const auto dense_layers = as_set(fields.list({"mlp_only_layers"}));
+  const auto chosen = fields.list({"moe_layers"});
+  const auto chosen_layers = as_set(chosen);
+  const auto frequencies = fields.list({"moe_layer_freq"});
+  const std::int64_t period = frequencies ? 1 : fields.number({"moe_layer_freq"}).value_or(1);
+  const auto kinds = fields.list({"mlp_layer_types"});
+  const auto& each = kinds ? kinds : frequencies;
+  if (each && std::ssize(*each) < count) reject("it lists too few layers as dense or sparse");
 
-  Fields& fields_;
-  std::vector<std::string> types_;
-  std::vector<bool> sparse_;
-  std::int64_t count_ = 0;
-  bool single_blocks_ = false;
-};
+  const auto is_sparse = [&](std::int64_t i) {
+    if (each) return (*each)[i] != "dense" && (*each)[i] != "0";
+    if (chosen) return chosen_layers.contains(std::to_string(i));
+    return i >= first && !dense_layers.contains(std::to_string(i)) && step > 0 &&
+           (i + 1) % step == 0 && period > 0 && i % period == 0;
+  };
+  std::vector<bool> sparse(count);
+  for (std::int64_t i = 0; i < count; ++i) sparse[i] = is_sparse(i);
+  return sparse;
+}
 
 void add_block(ModelBuilder& model, const std::string& type) {
   if (type == "moe") {
@@ -146,16 +122,22 @@ ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
   supply_defaults(model);
   model.hidden = model.fields.require({"hidden_size", "n_embd", "d_model", "n_embed", "dim"},
                                       "the hidden size");
-  if (parallelism.expert > 1 && expert_count(model.fields) == 0) {
-    reject("it has no experts, so --ep has no meaning");
-  }
-  Layout layout(model.fields);
-  const bool dense_beside_experts = model.fields.number({"enable_moe_block"}).value_or(0) != 0;
-  for (std::int64_t layer = 0; layer < layout.count(); ++layer) {
-    add_block(model, layout.type(layer));
-    if (layout.single_blocks()) continue;
-    if (!layout.sparse(layer) || dense_beside_experts) add_dense_mlp(model);
-    if (layout.sparse(layer)) add_experts(model);
+  const bool has_experts = expert_count(model.fields) > 0;
+  if (parallelism.expert > 1 && !has_experts) reject("it has no experts, so --ep has no meaning");
+  const std::vector<std::string> types = listed_types(model.fields);
+  const std::vector<bool> sparse =
+      sparse_layers(model.fields, layer_count(model.fields, std::ssize(types)));
+  // Whether a layer is a mixer or a feed-forward block, and not one of each.
+  const bool single_blocks =
+      !model.fields.text({"hybrid_override_pattern"}).empty() ||
+      std::ranges::count(types, "moe") + std::ranges::count(types, "mlp") > 0;
+  const bool dense_beside_experts = model.fields.number_or_zero({"enable_moe_block"}) != 0;
+  for (std::int64_t layer = 0; layer < std::ssize(sparse); ++layer) {
+    add_block(model, types.empty() ? type_by_rule(model.fields, layer) : types[layer]);
+    if (single_blocks) continue;
+    const bool is_sparse = has_experts && sparse[layer];
+    if (!is_sparse || dense_beside_experts) add_dense_mlp(model);
+    if (is_sparse) add_experts(model);
   }
   const std::int64_t words =
       model.fields.require({"vocab_size", "padded_vocab_size"}, "the vocabulary's size");
