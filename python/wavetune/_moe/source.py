@@ -5,34 +5,19 @@ packages, which an unpacked wheel or a checkout lacks. Its MoE kernel, launcher 
 next to none of that, so each global name is defined on first use.
 """
 
+# Code that this file compiles inherits this, so annotations stay text. They name types from all over
+# the package.
 from __future__ import annotations
-import __future__
 
 import ast
 import builtins
+import contextlib
+import dis
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any
-
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
-
-
-def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    if not isinstance(node, _SCOPES):
-        for child in ast.iter_child_nodes(node):
-            yield from _in_scope(child)
-
-
-def _bound_by(statement: ast.stmt) -> Iterator[str]:
-    for node in _in_scope(statement):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
 
 
 def _split_imports(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -69,56 +54,41 @@ class Globals(dict[str, Any]):
         ours = {**vars(builtins), "__import__": package.import_}
         super().__init__(__name__=name, __package__=parent, __file__=str(path), __builtins__=ours)
         self._package = package
-        self._pending: dict[str, list[ast.stmt]] = {}
+        # By name, the statements that bind it and have not run.
+        self._pending: dict[str, list[tuple[ast.stmt, CodeType]]] = {}
         text = path.read_bytes() if path.exists() else b""
         for statement in _split_imports(ast.parse(text, path).body):
-            for bound in set(_bound_by(statement)):
-                self._pending.setdefault(bound, []).append(statement)
-        self._stars = [s for s in self._pending.pop("*", ()) if isinstance(s, ast.ImportFrom)]
+            code = compile(ast.Module([statement], []), path, "exec")
+            for bound in {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"}:
+                self._pending.setdefault(bound, []).append((statement, code))
 
     def __missing__(self, name: str) -> Any:
         if name in self._package.supplied:
-            self[name] = self._package.supplied[name]
-        elif statements := self._pending.get(name):
-            self._define(name, statements)
-        elif not hasattr(builtins, name):
-            for star in self._stars:
-                module = self._package.import_(star.module or "", self, None, ["*"], star.level)
-                if hasattr(module, name):
-                    self[name] = getattr(module, name)
+            return self.setdefault(name, self._package.supplied[name])
+        for statement, code in self._pending.pop(name, ()):
+            for needed in _read_directly(statement):
+                if needed in self._pending and needed not in self:
+                    self.__missing__(needed)
+            exec(code, self)
         if name not in self:
             raise KeyError(name)
         return self[name]
 
-    def _define(self, name: str, statements: list[ast.stmt]) -> None:
-        del self._pending[name]
-        for statement in statements:
-            for needed in _read_directly(statement):
-                if needed in self._pending and needed not in self:
-                    self.__missing__(needed)
-            # Annotations stay text, as they name types from all over the package.
-            flags = __future__.annotations.compiler_flag
-            exec(compile(ast.Module([statement], []), self["__file__"], "exec", flags), self)
-
 
 class Module:
-    def __init__(self, package: Package, names: Globals) -> None:
+    def __init__(self, package: Package, name: str) -> None:
         self.__package = package
-        self.__names = names
+        self.__names = package.globals_of(name)
 
     def __getattr__(self, name: str) -> Any:
         here = self.__names["__name__"]
-        try:
+        with contextlib.suppress(KeyError):
             return self.__names[name]
-        except KeyError:
-            pass
         if self.__package.has(f"{here}.{name}"):
-            return self.__package.module(f"{here}.{name}")
-        try:
-            fallback = self.__names["__getattr__"]
-        except KeyError:
-            raise AttributeError(f"{here} has no {name}") from None
-        return fallback(name)
+            return Module(self.__package, f"{here}.{name}")
+        with contextlib.suppress(KeyError):
+            return self.__names["__getattr__"](name)
+        raise AttributeError(f"{here} has no {name}")
 
 
 class Package:
@@ -144,9 +114,6 @@ class Package:
             self._files[module] = Globals(self, module, self._path(module))
         return self._files[module]
 
-    def module(self, name: str) -> Module:
-        return Module(self, self.globals_of(name))
-
     def import_(
         self,
         name: str,
@@ -160,4 +127,4 @@ class Package:
         top = name.partition(".")[0]
         if top != self.folder.name:
             return builtins.__import__(name, None, None, fromlist or ())
-        return self.module(name if fromlist else top)
+        return Module(self, name if fromlist else top)

@@ -14,7 +14,7 @@ if False:
 def __getattr__(name):
     return name.lower()
 """,
-    "tools/__init__.py": "from .numbers import *",
+    "tools/__init__.py": "from .numbers import Limits, power",
     "tools/numbers.py": """
 import functools, missing_extension, math
 BASE = 2
