@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,12 +33,15 @@ class _Share(NamedTuple):
     recording: bytes
 
 
-def _install(result: TuneResult) -> None:
-    for name in result._cache_names:
-        _core.write_cached(name, result.selector.to_json())
+def _install(results: Iterable[TuneResult]) -> None:
+    for result in results:
+        for name in result._cache_names:
+            _core.write_cached(name, result.selector.to_json())
 
 
 class _Actor:
+    """Holds one GPU. It draws shapes of its own, and compares configs on that GPU."""
+
     def ready(self) -> None:
         pass
 
@@ -49,77 +52,56 @@ class _Actor:
             return _Share(result, path.read_bytes())
 
     def install(self, results: list[TuneResult]) -> None:
-        for result in results:
-            _install(result)
+        _install(results)
 
 
-class _ActorPool:
-    """An actor for each GPU. Each draws shapes of its own, and compares configs on one GPU."""
+class _Attempt(NamedTuple):
+    seed: int
+    number: int
+    # A task that ends once the actor has its GPU.
+    ready: Any
 
-    def __init__(self, job: Job, options: dict[str, Any]) -> None:
-        self._job = job
-        self._options = options
-        self._actors: dict[int, Any] = {}
-        self._attempts: dict[int, int] = {}
-        # By what each actor is doing: its seed, and when it must have started by, if it has not.
-        self._pending: dict[Any, tuple[int, float | None]] = {}
-        self.notes: list[str] = []
 
-    def start(self, seed: int) -> None:
-        self._attempts[seed] = self._attempts.get(seed, 0) + 1
-        self._actors[seed] = ray.remote(num_gpus=1, num_cpus=0)(_Actor).remote()
-        self._pending[self._actors[seed].ready.remote()] = seed, time.monotonic() + _START_TIMEOUT_S
+def _measure(
+    job: Job, options: dict[str, Any], count: int, actors: dict[int, Any]
+) -> tuple[list[_Share], list[str]]:
+    """Gives a share for each seed, and warnings. The actors that remain are left in `actors`."""
+    pending: dict[Any, _Attempt] = {}
+    shares, notes = [], []
 
-    def shares(self) -> list[_Share]:
-        shares = []
-        while self._pending:
-            done, _ = ray.wait(list(self._pending), timeout=1)
-            if not done:
-                self._free_a_gpu()
-                continue
-            seed, deadline = self._pending.pop(done[0])
+    def start(seed: int, number: int) -> None:
+        actor = actors[seed] = ray.remote(num_gpus=1, num_cpus=0)(_Actor).remote()
+        attempt = _Attempt(seed, number, actor.ready.remote())
+        pending[actor.measure.remote(job, seed, options)] = attempt
+
+    for seed in range(count):
+        start(seed, 1)
+    last_news_s = time.monotonic()
+    while pending:
+        done, _ = ray.wait(list(pending), timeout=1)
+        for task in done:
+            seed, number, _ = pending.pop(task)
             try:
-                answer = ray.get(done[0])
+                shares.append(ray.get(task))
             except ray.exceptions.RayTaskError:
                 raise
             except ray.exceptions.RayError as error:
-                self._replace(seed, error)
-                continue
-            if deadline is None:
-                shares.append(answer)
-            else:
-                task = self._actors[seed].measure.remote(self._job, seed, self._options)
-                self._pending[task] = seed, None
-        return shares
-
-    def _replace(self, seed: int, error: Exception) -> None:
-        ray.kill(self._actors.pop(seed))
-        if self._attempts[seed] == _MOST_ATTEMPTS:
-            raise Error(f"an actor was lost {_MOST_ATTEMPTS} times on the same work") from error
-        self.notes.append("an actor was lost, and its work was done again")
-        self.start(seed)
-
-    def _free_a_gpu(self) -> None:
-        """Where fewer GPUs are free than there are shares, finished actors hand theirs on."""
-        now = time.monotonic()
-        waiting = {task: entry for task, entry in self._pending.items() if entry[1] is not None}
-        if not waiting:
-            return
-        idle = self._actors.keys() - {seed for seed, _ in self._pending.values()}
-        if idle and ray.available_resources().get("GPU", 0) < 1:
-            ray.kill(self._actors.pop(min(idle)))
-        if idle or len(waiting) < len(self._pending):
-            self._pending |= {t: (seed, now + _START_TIMEOUT_S) for t, (seed, _) in waiting.items()}
-        elif all(now > (deadline or now) for _, deadline in waiting.values()):
+                ray.kill(actors.pop(seed))
+                if number == _MOST_ATTEMPTS:
+                    raise Error(f"an actor was lost {number} times on the same work") from error
+                notes.append("an actor was lost, and its work was done again")
+                start(seed, number + 1)
+        readiness = [attempt.ready for attempt in pending.values()]
+        started, waiting = ray.wait(readiness, num_returns=len(readiness), timeout=0)
+        idle = actors.keys() - {attempt.seed for attempt in pending.values()}
+        # Where fewer GPUs are free than there are shares, finished actors hand theirs on.
+        if waiting and idle and not done and ray.available_resources().get("GPU", 0) < 1:
+            ray.kill(actors.pop(min(idle)))
+        if done or started or idle:
+            last_news_s = time.monotonic()
+        elif time.monotonic() - last_news_s > _START_TIMEOUT_S:
             raise Error(f"no GPU of the cluster came free in {_START_TIMEOUT_S} s")
-
-    def install(self, results: list[TuneResult]) -> None:
-        tasks = [actor.install.remote(results) for actor in self._actors.values()]
-        ray.wait(tasks, num_returns=len(tasks), timeout=_START_TIMEOUT_S)
-
-    def close(self) -> None:
-        for actor in self._actors.values():
-            ray.kill(actor)
+    return shares, notes
 
 
 def _merged(shares: list[_Share], notes: list[str], elapsed_s: float) -> TuneResult:
@@ -156,28 +138,28 @@ def tune(job: Job, *, gpus: int | None = None, **options: Any) -> dict[str, Tune
             raise InputError(f"{name} cannot be given: each actor gets its own")
     if not ray.is_initialized():
         ray.init()
-    present = int(ray.cluster_resources().get("GPU", 0))
-    if present == 0:
+    cluster_gpus = int(ray.cluster_resources().get("GPU", 0))
+    if cluster_gpus == 0:
         raise Error("the Ray cluster has no GPU")
-    if gpus is not None and not 1 <= gpus <= present:
-        raise InputError(f"gpus must be from 1 to the cluster's {present}, not {gpus}")
+    if gpus is not None and not 1 <= gpus <= cluster_gpus:
+        raise InputError(f"gpus must be from 1 to the cluster's {cluster_gpus}, not {gpus}")
 
     start_s = time.monotonic()
-    pool = _ActorPool(job, options)
+    actors: dict[int, Any] = {}
     try:
-        for seed in range(gpus or present):
-            pool.start(seed)
+        shares, notes = _measure(job, options, gpus or cluster_gpus, actors)
         by_chip: dict[str, list[_Share]] = {}
-        for share in pool.shares():
+        for share in shares:
             by_chip.setdefault(_core.chip_name(share.result.selector.device), []).append(share)
         results: dict[str, TuneResult] = {}
-        for chip, shares in sorted(by_chip.items()):
-            result = _merged(shares, pool.notes, time.monotonic() - start_s)
+        for chip in sorted(by_chip):
+            result = _merged(by_chip[chip], notes, time.monotonic() - start_s)
             name = result.selector.device.name
             results[chip if name in results else name] = result
-        pool.install(list(results.values()))
+        tasks = [actor.install.remote(list(results.values())) for actor in actors.values()]
+        ray.wait(tasks, num_returns=len(tasks), timeout=_START_TIMEOUT_S)
     finally:
-        pool.close()
-    for result in results.values():
-        _install(result)
+        for actor in actors.values():
+            ray.kill(actor)
+    _install(results.values())
     return results

@@ -65,14 +65,27 @@ def test_a_lost_actors_work_is_done_again(tmp_path):
     assert any("actor was lost" in note for note in results["sim:a100"].warnings)
 
 
-def test_shares_queue_when_another_job_holds_a_gpu():
-    @ray.remote(num_gpus=2, num_cpus=0)
+def another_job(gpus):
+    @ray.remote(num_gpus=gpus, num_cpus=0)
     class Neighbour:
         def ready(self):
             pass
 
     neighbour = Neighbour.remote()
     ray.get(neighbour.ready.remote())
+    return neighbour
+
+
+def test_the_wait_for_a_gpu_ends(monkeypatch):
+    monkeypatch.setattr(wavetune.ray, "_START_TIMEOUT_S", 1)
+    neighbour = another_job(gpus=3)
+    with pytest.raises(wavetune.Error, match="no GPU of the cluster came free in 1 s"):
+        wavetune.ray.tune(simulate, gpus=1)
+    ray.kill(neighbour)
+
+
+def test_shares_queue_when_another_job_holds_a_gpu():
+    neighbour = another_job(gpus=2)
     (result,) = wavetune.ray.tune(simulate, gpus=2, budget_s=2).values()
     ray.kill(neighbour)
     assert result.selector.held_out_score.shapes > 0
