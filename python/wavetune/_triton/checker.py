@@ -29,7 +29,8 @@ def mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
     if got.is_floating_point():
         tolerance = 0.01 + 2 * torch.finfo(got.dtype).eps
         got, wanted = got.float(), wanted.float()
-        scale = wanted.nan_to_num(0, 0, 0).square().mean().sqrt().item() if got.numel() else 0
+        # In float32 the squares could overflow, and then any result would pass.
+        scale = wanted.nan_to_num(0, 0, 0).double().square_().mean().sqrt().nan_to_num().item()
         wrong = ~torch.isclose(got, wanted, tolerance, 2 * tolerance * scale, equal_nan=True)
     else:
         wrong = got != wanted

@@ -219,6 +219,13 @@ def test_a_reference_outvotes_the_majority(gpu):
     assert [c["block_m"] for c in result.selector.configs] == [64]
 
 
+def test_a_wrong_result_is_found_among_huge_values(gpu):
+    gpu.stand_in = lambda call: call.c.fill_(2e30 if call.BLOCK_M == 64 else 1e30) is None or 1.0
+    with pytest.warns(wavetune.TuningWarning, match="wrong result"):
+        result = decorate(budget_s=0.02).tune()
+    assert [entry.config["block_m"] for entry in result.dropped] == [64]
+
+
 def test_without_a_majority_the_user_must_say(gpu):
     gpu.stand_in = lambda call: call.a.fill_(call.BLOCK_M) is None or 1.0
     with pytest.raises(wavetune.InputError, match=r"disagree.* a\[0, 0\] is"):
