@@ -57,7 +57,9 @@ def _oddity(config: Config) -> int:
 
 def search_space(engine: Engine) -> list[Config]:
     """Middling ones first, for when time does not reach all."""
-    configs = [c for c in combinations(VALUES) if may_work(c, engine)]
+    # Blocks of 32 columns allow none of the usual steps along K.
+    values = VALUES | {"BLOCK_SIZE_K": (32,)} if engine.block and engine.block[1] == 32 else VALUES
+    configs = [c for c in combinations(values) if may_work(c, engine)]
     return sorted((c for c in configs if _worth_compiling(c, engine)), key=_oddity)
 
 

@@ -102,6 +102,13 @@ def test_a_fast_but_wrong_config_is_dropped_with_fp8_over_several_gpus(gpu, moe,
     assert config(64, 64) not in body.values()
 
 
+def test_the_narrowest_block_of_scales_has_configs_to_try(gpu, moe, stand_in):
+    options = ("--dtype", "fp8", "--block-shape", "64,32", "--max-tokens", "4", *QUICK[2:])
+    done = moe("--package", stand_in("vllm"), *options)
+    assert done.status == 0, done.err
+    assert "16x64x32" in done.out
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
