@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wavetune._core import Error
-from wavetune._family import Family
+from wavetune._family import Family, as_family
 from wavetune._options import TuneOptions
 
 if TYPE_CHECKING:
@@ -50,25 +50,26 @@ def autotune(
     try:
         from wavetune._triton.autotuner import Autotuner
         from wavetune._triton.description import Description
+        from wavetune._triton.kernel import Kernel
     except ModuleNotFoundError as error:
         raise Error(f"wavetune.autotune needs PyTorch and Triton: {error}") from error
 
     def decorate(kernel: Any) -> Autotuner:
         description = Description(
-            kernel,
+            Kernel(kernel),
             configs,
-            key=key,
+            key=list(key),
             prune_by=prune_configs_by or {},
-            family=family,
+            family=as_family(family),
             names=names or {},
             inputs=inputs,
             reference=reference,
             outputs=outputs,
             options={"budget_s": DEFAULT_BUDGET_S, **options},
+            keep_tables=cache_results,
         )
         return Autotuner(
             description,
-            keep_tables=cache_results,
             reset_to_zero=reset_to_zero,
             restore_value=restore_value,
             pre_hook=pre_hook,

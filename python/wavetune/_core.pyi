@@ -170,7 +170,7 @@ class Supervisor:
     def __init__(
         self, start: Callable[[], object], in_worker: bool, family: Family,
         configs: Sequence[Mapping[str, Any]], options: Options, clock_s: Callable[[], float],
-        describe_shape: Callable[[list[int]], str], fault_groups: Sequence[int], /,
+        fault_groups: Sequence[int], /,
     ) -> None:  # fmt: skip
         """`start` makes the candidates; or, `in_worker`, a ChildProcess that ends in `serve`."""
     def close(self) -> None: ...

@@ -142,7 +142,10 @@ def flat_shape(family: Family, shape: Mapping[str, Any]) -> list[int]:
     if not descriptor.list_column:
         return [integer(name) for name in names]
     if descriptor.list_column in shape:
-        return [*map(operator.index, shape[descriptor.list_column]), *map(integer, names[2:])]
+        try:
+            return [*map(operator.index, shape[descriptor.list_column]), *map(integer, names[2:])]
+        except TypeError:
+            raise InputError(f"{descriptor.list_column} must be a list of integers") from None
     length, total, *rest = map(integer, names)
     return [*((total + i) // length for i in range(length)), *rest]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from os import PathLike
@@ -43,7 +43,8 @@ class Options:
     model: str = "wave"
     max_configs: int = 128
     pins: Mapping[str, int | str] = field(default_factory=dict)
-    workload: Sequence[tuple[list[int], float]] = ()
+    # Flat, each with its weight.
+    shapes: Sequence[tuple[list[int], float]] = ()
     budget_s: float = 60
     memory_limit_bytes: int = 2 << 30
     fresh: bool = False
@@ -56,12 +57,21 @@ class Options:
 
 _TYPES: dict[str, Any] = {
     "pins": Mapping,
+    "shapes": Iterable,
+    "progress": Callable | None,
     "budget_s": Real,
     "kernel_timeout_s": Real,
     "compile_timeout_s": Real,
     "fresh": bool,
     "recording": str | PathLike | None,
 }
+
+
+def _weight(shape: Mapping[str, Any]) -> float:
+    try:
+        return float(shape.get("weight", 1))
+    except (TypeError, ValueError):
+        raise InputError(f"the shape {shape!r} needs a number for weight") from None
 
 
 def read_options(family: Family, given: Mapping[str, Any], known: type[FitOptions]) -> Options:
@@ -72,11 +82,7 @@ def read_options(family: Family, given: Mapping[str, Any], known: type[FitOption
             )
         if not isinstance(value, _TYPES.get(name, object)):
             raise InputError(f"{name} cannot be {value!r}")
-    values = dict(given)
-    if values.get("model", "wave") not in ("wave", "bilinear"):
-        raise InputError(f"unknown model {values['model']!r}; choose wave or bilinear")
-    workload = [
-        (flat_shape(family, shape), float(shape.get("weight", 1)))
-        for shape in values.pop("shapes", ())
-    ]
-    return Options(workload=workload, **values)
+    if given.get("model", "wave") not in ("wave", "bilinear"):
+        raise InputError(f"unknown model {given['model']!r}; choose wave or bilinear")
+    shapes = [(flat_shape(family, shape), _weight(shape)) for shape in given.get("shapes", ())]
+    return Options(**{**given, "shapes": shapes})

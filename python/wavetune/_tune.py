@@ -45,16 +45,9 @@ class TuneResult:
 
 
 def result_of(fields: tuple[Any, ...], options: Options) -> TuneResult:
-    table, dropped, warnings, new_shapes, reused_shapes, elapsed_s = fields
-    return TuneResult(
-        Selector(table),
-        [DroppedConfig(*entry) for entry in dropped],
-        warnings,
-        new_shapes,
-        reused_shapes,
-        elapsed_s,
-        replace(options, progress=None),
-    )
+    table, dropped, *rest = fields
+    result = TuneResult(Selector(table), [DroppedConfig(*entry) for entry in dropped], *rest)
+    return replace(result, _options=replace(options, progress=None))
 
 
 @dataclass

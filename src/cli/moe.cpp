@@ -1,6 +1,5 @@
 // Reads the options and the model, and hands over to Python, where the engines' kernels are.
 
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -56,16 +55,6 @@ Json layer_of(const Options& options) {
           {"up_width", up.n},      {"width", down.k}};
 }
 
-/// Empty if the option is not given.
-std::string choice_of(const std::string& name, const std::string& text,
-                      const std::vector<std::string>& choices) {
-  std::string choice = detail::lower_case(text);
-  if (!choice.empty() && std::ranges::count(choices, choice) == 0) {
-    reject("{} takes one of {}, not {}", name, fmt::join(choices, ", "), quote(choice));
-  }
-  return choice;
-}
-
 std::vector<std::int64_t> counts_of(const std::string& name, const std::vector<double>& values) {
   for (const double value : values) {
     if (value < 1 || value > kMostTokens || value != std::floor(value)) {
@@ -77,8 +66,8 @@ std::vector<std::int64_t> counts_of(const std::string& name, const std::vector<d
 
 /// What `read_job` in the Python package reads.
 std::string job_of(const Options& options) try {
-  const Json job{{"engine", choice_of("--engine", options.engine, {"vllm", "sglang"})},
-                 {"dtype", choice_of("--dtype", options.dtype, {"bf16", "fp16", "fp8"})},
+  const Json job{{"engine", options.engine},
+                 {"dtype", options.dtype},
                  {"block_shape", counts_of("--block-shape", options.block_shape)},
                  {"held_out", counts_of("--hold-out", options.held_out)},
                  {"max_tokens", options.max_tokens},
@@ -121,8 +110,8 @@ void add_moe(CLI::App& app) {
   command.add_option("config", options.config, "A Hugging Face config.json, or its folder")
       ->type_name("FILE")
       ->required();
-  command.add_option("--engine", options.engine,
-                     "vllm or sglang (default: the one that is installed)");
+  command.add_option("--engine", options.engine, "Default: the one that is installed")
+      ->transform(CLI::IsMember({"vllm", "sglang"}, CLI::ignore_case));
   command
       .add_option("-o,--output", options.output,
                   "Default: the folder that the engine's variable names, else moe-configs")
@@ -134,7 +123,8 @@ void add_moe(CLI::App& app) {
               "Such as 90s or 5m, compiling included (default 120s)");
   add_integer(command, "--max-tokens", options.max_tokens, 1, kMostTokens,
               "The largest batch to measure (default 16384)");
-  command.add_option("--dtype", options.dtype, "bf16, fp16 or fp8 (default: as the config says)");
+  command.add_option("--dtype", options.dtype, "Default: as the config says")
+      ->transform(CLI::IsMember({"bf16", "fp16", "fp8"}, CLI::ignore_case));
   add_numbers(command, "--block-shape", options.block_shape,
               "fp8: the weights that share a scale, such as 128,128");
   add_numbers(command, "--hold-out", options.held_out,

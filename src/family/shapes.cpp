@@ -130,7 +130,8 @@ std::vector<std::string> shape_cells(const Family& family, ShapeView shape) {
 
 std::string describe_point(const Family& family, PointView point) {
   Config named;
-  for (std::size_t i = 0; i < point.size(); ++i) named.set(family.dimensions[i].name, point[i]);
+  const std::size_t count = std::min(point.size(), family.dimensions.size());
+  for (std::size_t i = 0; i < count; ++i) named.set(family.dimensions[i].name, point[i]);
   return to_string(named);
 }
 

@@ -23,7 +23,7 @@ std::vector<ShapeColumn> columns_of(const Family& family);
 /// The columns' names, and a shape's cells under them.
 std::vector<std::string> shape_columns(const Family& family);
 std::vector<std::string> shape_cells(const Family& family, ShapeView shape);
-/// "m=4 n=5120 k=2048".
+/// "m=4 n=5120 k=2048", without any values that follow the dimensions.
 std::string describe_point(const Family& family, PointView point);
 std::string describe_shape(const Family& family, ShapeView shape);
 

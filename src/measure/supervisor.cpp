@@ -221,10 +221,7 @@ std::vector<double> Supervisor::measure(const Shape& shape, std::span<const std:
       latencies_us[i] = ran ? times_us.at(next++) : std::numeric_limits<double>::infinity();
     }
   };
-  const auto where = [&] {
-    return "on " + (policy_.describe_shape ? policy_.describe_shape(shape)
-                                           : describe_shape(subject_.family, shape));
-  };
+  const auto where = [&] { return "on " + describe_shape(subject_.family, shape); };
   try {
     if (run(configs, where, work)) return latencies_us;
     faulty_shapes_.insert(shape);

@@ -26,9 +26,8 @@ class Supervisor : public Candidates {
     /// Empty, or a number for each config. Those with the same number tend to fault alike, and are
     /// dropped together to spare a restart for each.
     std::vector<std::size_t> fault_groups;
-    /// These replace the time since the Supervisor was made, and the family's words for a shape.
+    /// Replaces the time since the Supervisor was made.
     std::function<double()> clock_s;
-    std::function<std::string(const Shape&)> describe_shape;
   };
 
   Supervisor(CandidatesMaker start, Policy policy);

@@ -175,17 +175,16 @@ class Comparer {
 
   /// In one go, so that all cores have work. If time is short, every size gets its likeliest.
   void compile_ahead(const std::vector<std::int64_t>& sizes) {
-    std::vector<std::pair<std::size_t, Build>> ranked;
+    std::multimap<std::size_t, Build> ranked;
     for (const std::int64_t tokens : sizes) {
       for (const Schedule& baseline : plan_.baselines) {
-        ranked.push_back({0, {config_at(baseline, tokens), Shape{tokens}}});
+        ranked.emplace(0, Build{config_at(baseline, tokens), Shape{tokens}});
       }
       const std::vector<std::size_t>& shortlist = shortlists_[tokens] = plan_.shortlist(tokens);
       for (std::size_t i = 0; i < shortlist.size(); ++i) {
-        ranked.push_back({i + 1, {shortlist[i], Shape{tokens}}});
+        ranked.emplace(i + 1, Build{shortlist[i], Shape{tokens}});
       }
     }
-    std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
     std::vector<Build> builds;
     for (const auto& [rank, build] : ranked) builds.push_back(build);
     compile(builds, share_of_rest(kCompileShare));
@@ -261,9 +260,8 @@ class Comparer {
     order.resize(std::min(order.size(), kMostLeaders + 1));
     std::vector<std::size_t> leaders;
     for (const auto& [loss, config] : order) leaders.push_back(config);
-    Rounds rounds = time_rounds(tokens, leaders, kFewestPreciseRounds, kMostPreciseRounds,
-                                start_s + allowance_s);
-    by_tokens_[tokens] = std::move(rounds);
+    by_tokens_[tokens] = time_rounds(tokens, leaders, kFewestPreciseRounds, kMostPreciseRounds,
+                                     start_s + allowance_s);
   }
 
   /// With their losses: the fastest of those that beat the current config beyond noise, else it

@@ -1,6 +1,5 @@
 #include "python/convert.hpp"
 
-#include "base/fail.hpp"
 #include "family/shapes.hpp"
 
 namespace wavetune::python {
@@ -85,8 +84,9 @@ TuneOptions options_from(nb::handle options) {
   result.model = field<std::string>(options, "model") == "bilinear" ? Model::bilinear : Model::wave;
   result.pins = config_from(options.attr("pins"));
   result.max_configs = integer_field(options, "max_configs", 1, 1024);
-  for (const nb::handle entry : options.attr("workload")) {
-    result.workload.push_back({nb::cast<Shape>(entry[0]), nb::cast<double>(entry[1])});
+  for (const auto& [shape, weight] :
+       field<std::vector<std::tuple<Shape, double>>>(options, "shapes")) {
+    result.workload.push_back({shape, weight});
   }
   result.budget_s = field<double>(options, "budget_s");
   result.memory_limit_bytes = integer_field(options, "memory_limit_bytes", 1, INT64_MAX);

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/device.hpp"
+#include "base/fail.hpp"
 #include "wavetune/tune.hpp"
 
 namespace wavetune::python {
@@ -30,9 +31,14 @@ nb::tuple to_python(const Family& family);
 nb::tuple to_python(const detail::Device& device);
 nb::tuple to_python(const Score& score);
 
+/// Throws InputError if the attribute is of another type.
 template <typename Value>
 Value field(nb::handle owner, const char* name) {
-  return nb::cast<Value>(owner.attr(name));
+  const nb::object given = owner.attr(name);
+  Value value{};
+  if (!nb::try_cast(given, value))
+    detail::reject("{} cannot be {:.80}", name, nb::repr(given).c_str());
+  return value;
 }
 
 /// Throws what a signal's handler raises, such as KeyboardInterrupt. It takes the GIL.
@@ -44,8 +50,6 @@ inline void check_signals() {
 void bind_call_key(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_measure(nb::module_& module);
-void bind_moe_file(nb::module_& module);
-
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);
 

@@ -115,9 +115,7 @@ class PythonCandidates final : public detail::Candidates {
 
 void make_supervisor(Supervisor* self, const nb::object& start, bool in_worker, nb::handle family,
                      nb::handle configs, nb::handle settings,
-                     const std::function<double()>& clock_s,
-                     const std::function<std::string(const Shape&)>& describe_shape,
-                     const Configs& fault_groups) {
+                     const std::function<double()>& clock_s, const Configs& fault_groups) {
   const detail::Subject subject{family_from(family), {}, {}, configs_from(configs)};
   const TuneOptions options = options_from(settings);
   detail::validate_options(options, subject.family);
@@ -131,9 +129,8 @@ void make_supervisor(Supervisor* self, const nb::object& start, bool in_worker, 
     return connect_to(worker(), subject.family, subject.configs);
   };
   const nb::gil_scoped_release release;
-  new (self) Supervisor(std::move(maker),
-                        {in_worker, "call tune(isolate=True)", true, detail::timeouts_of(options),
-                         fault_groups, clock_s, describe_shape});
+  new (self) Supervisor(std::move(maker), {in_worker, "call tune(isolate=True)", true,
+                                           detail::timeouts_of(options), fault_groups, clock_s});
 }
 
 void serve(int socket, nb::handle make) {

@@ -86,8 +86,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_call_key(module);
   python::bind_kernels(module);
   python::bind_measure(module);
-  python::bind_moe_file(module);
-
   python::bind_selector(module);
   python::bind_tuner(module);
   module.def("named_device",

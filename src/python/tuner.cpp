@@ -1,8 +1,12 @@
 #include "tune/tuner.hpp"
 
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+
 #include "fit/fit.hpp"
 #include "measure/simulator/sim_measurer.hpp"
 #include "measure/supervisor.hpp"
+#include "moe_file/comparison.hpp"
 #include "python/convert.hpp"
 #include "select/prepared_table.hpp"
 #include "store/recording_file.hpp"
@@ -67,6 +71,14 @@ void bind_tuner(nb::module_& module) {
   module.def("refit", [](const Paths& paths, std::string table, nb::handle options) {
     return fit_like(detail::parse_table(std::move(table)), paths, options);
   });
+  module.def("compare_configs",
+             [](detail::Supervisor& supervisor, const std::vector<detail::Schedule>& baselines,
+                const decltype(detail::ComparisonPlan::shortlist)& shortlist,
+                std::int64_t most_tokens, const std::vector<std::int64_t>& held_out, double end_s) {
+               const detail::Comparison found = compare_configs(
+                   supervisor, {baselines, shortlist, most_tokens, held_out, end_s});
+               return nb::make_tuple(found.schedule, found.keys, found.speedups, found.unmeasured);
+             });
 }
 
 }  // namespace wavetune::python

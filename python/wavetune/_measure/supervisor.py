@@ -13,7 +13,7 @@ from typing import Any
 
 from wavetune import _core
 from wavetune._core import InputError
-from wavetune._family import Family, describe, named_shape
+from wavetune._family import Family
 from wavetune._measure.candidates import Candidates
 from wavetune._options import Options
 from wavetune._serving import TuningWarning
@@ -44,14 +44,9 @@ def supervised(
     def next_worker() -> _core.ChildProcess:
         return _send(make, to=(unused.pop() if unused else None) or start_worker())
 
-    def name(shape: Sequence[int]) -> str:
-        # What follows a custom family's dimensions is the candidates' own business.
-        flat = shape[: len(family.dimensions)] if family.kind == "custom" else shape
-        return describe(named_shape(family, flat))
-
     start = next_worker if worker else make
     return contextlib.closing(
-        _core.Supervisor(start, bool(worker), family, configs, options, clock_s, name, fault_groups)
+        _core.Supervisor(start, bool(worker), family, configs, options, clock_s, fault_groups)
     )
 
 

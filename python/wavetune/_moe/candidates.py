@@ -22,7 +22,7 @@ from wavetune._options import Options
 from wavetune._triton.candidates import Candidate, TritonCandidates
 from wavetune._triton.checker import mismatch
 from wavetune._triton.kernel import Kernel
-from wavetune._triton.runs import Run, build
+from wavetune._triton.runs import Run, load
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.watch import with_room
 
@@ -99,7 +99,7 @@ class LayerCandidates(TritonCandidates):
             self._engine.default(batch.tokens), batch, self._products, True
         )
         key, run = self._run(launches[0], exact=True)
-        self.binaries[key] = binary = build(run, self.runtime)
+        self.binaries[key] = binary = load(run.compile, self.runtime)
         if binary.failure.kind is FailureKind.compile_error:
             raise Error(
                 f"with Triton {triton.__version__}, the kernel of {self._engine.release} "
@@ -111,11 +111,9 @@ class LayerCandidates(TritonCandidates):
             return self._check_batch
         tokens, *rows = shape
         layer, device = self._job.layer, self.runtime.torch_device
-        return (
-            batch_with(layer, rows, tokens, device)
-            if rows
-            else uniform_batch(layer, tokens, device)
-        )
+        if rows:
+            return batch_with(layer, rows, tokens, device)
+        return uniform_batch(layer, tokens, device)
 
     def _run(self, launch: Launch, exact: bool) -> tuple[Hashable, Run]:
         variables = self._variables | ({"grid"} if exact else {"grid", _ORDER})

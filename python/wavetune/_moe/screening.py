@@ -112,7 +112,7 @@ def screen(
     sizes = sorted({job.max_tokens, *(1 << power for power in range(job.max_tokens.bit_length()))})
     anchors = [_shape_at(job.layer, tokens) for tokens in sizes]
     options = Options(
-        max_configs=_MOST_CONFIGS, workload=[(s, 1.0) for s in anchors], budget_s=budget_s
+        max_configs=_MOST_CONFIGS, shapes=[(s, 1.0) for s in anchors], budget_s=budget_s
     )
     gemm = _AsGroupedGemm(engine, layer, usable, anchors)
     with supervised(

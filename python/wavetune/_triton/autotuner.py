@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import pkgutil
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -26,18 +27,14 @@ from wavetune._triton.region import Region
 from wavetune._triton.runs import Hooks, misfit
 from wavetune._triton.runtime import current_runtime, device_reader
 from wavetune._triton.signature import Key
-from wavetune._triton.table import DecoratorOptions, KernelTable
+from wavetune._triton.table import KernelTable
 from wavetune._tune import TuneResult
-
-
-def _imported(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
 
 
 class Autotuner(triton.runtime.Autotuner):
     """Launch it as `kernel[grid](...)`. `best_config` holds the last pick."""
 
-    def __init__(self, description: Description, keep_tables: bool, **stock: Any) -> None:
+    def __init__(self, description: Description, **stock: Any) -> None:
         kernel = description.kernel
         for name in ("reset_to_zero", "restore_value"):
             kernel.require_arguments(stock[name] or (), name)
@@ -49,14 +46,13 @@ class Autotuner(triton.runtime.Autotuner):
             prune_configs_by=description.space.prune_by,
             **stock,
         )
+        description.hooks = Hooks(self.pre_hook, self.post_hook)
+        description.do_bench = self._do_bench
         self._description = description
         self._defaults = kernel.defaults
         self._read_shape = description.read_shape
         self._read_key = description.signature.key
         self._settings = description.space.settings
-        self._decorator = DecoratorOptions(
-            Hooks(self.pre_hook, self.post_hook), self._do_bench, keep_tables
-        )
         self._tables: dict[tuple[int, Key], KernelTable] = {}
         self._lock = threading.RLock()
 
@@ -102,9 +98,7 @@ class Autotuner(triton.runtime.Autotuner):
                 if name in call and name not in self._defaults:
                     raise InputError(f"{name} is in the configs, so a call cannot pass it too")
             runtime = current_runtime(self._description.kernel.interpreted)
-            self._tables[key] = KernelTable(
-                self._description, self._decorator, runtime, call, given
-            )
+            self._tables[key] = KernelTable(self._description, runtime, call, given)
         return self._tables[key]
 
     def _obstacle(self, table: KernelTable) -> str:
@@ -137,7 +131,7 @@ class Autotuner(triton.runtime.Autotuner):
                     stacklevel=5,
                 )
         # The interpreter's own times say nothing about any GPU.
-        elif not kernel.interpreted or self._decorator.do_bench is not None:
+        elif not kernel.interpreted or self._do_bench is not None:
             table.tune({})
 
     def _imagined_call(self, given: Mapping[str, Any]) -> Arguments:
@@ -211,7 +205,7 @@ class Autotuner(triton.runtime.Autotuner):
                 tables = tables or [self._ready_table(self._imagined_call(kwargs), kwargs)]
             return [compiled for table in tables for compiled in table.warm_up()]
 
-    def __reduce__(self) -> tuple[Any, tuple[str, str]]:
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
         """By name, as a function is, since Triton reads a kernel's source from its file."""
         kernel = self._description.kernel
         if (
@@ -219,4 +213,4 @@ class Autotuner(triton.runtime.Autotuner):
             or getattr(importlib.import_module(kernel.module), kernel.name, None) is not self
         ):
             raise InputError(f"to reach another process, {kernel.name} must be importable")
-        return _imported, (kernel.module, kernel.name)
+        return pkgutil.resolve_name, (f"{kernel.module}:{kernel.name}",)

@@ -4,56 +4,54 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from wavetune._core import InputError
-from wavetune._family import Family, Shape, as_family, dimension_names
+from wavetune._family import Family, Shape, dimension_names
 from wavetune._options import TuneOptions, read_options
 from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.mapping import Source, read_axes, shape_reader
+from wavetune._triton.runs import NO_HOOKS, Hooks
 from wavetune._triton.signature import Key, Signature
 from wavetune._triton.space import Space, tile_names
 
 
+@dataclass(eq=False)
 class Description:
-    def __init__(
-        self,
-        function: Any,
-        configs: Sequence[Any],
-        *,
-        key: Sequence[str],
-        prune_by: Mapping[str, Any],
-        family: Family | str,
-        names: Mapping[str, Source],
-        inputs: Callable[..., Any],
-        reference: Callable[..., Mapping[str, Any]] | None,
-        outputs: Sequence[str] | None,
-        options: Mapping[str, Any],
-    ) -> None:
-        self.kernel = Kernel(function)
-        self.family = as_family(family)
+    kernel: Kernel
+    configs: Sequence[Any]
+    key: Sequence[str]
+    prune_by: Mapping[str, Any]
+    family: Family
+    names: Mapping[str, Source]
+    inputs: Callable[..., Any]
+    reference: Callable[..., Mapping[str, Any]] | None
+    outputs: Sequence[str] | None
+    options: Mapping[str, Any]
+    keep_tables: bool
+    # The Autotuner sets these to what Triton makes of its own arguments.
+    hooks: Hooks = NO_HOOKS
+    do_bench: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
         known = [*dimension_names(self.family), *tile_names(self.family)]
-        for name in names:
+        for name in self.names:
             if name not in known:
                 raise InputError(f"names has {name!r}; its keys can be {', '.join(known)}")
-        self.kernel.require_arguments(key, "key")
-        self.kernel.require_arguments(outputs or (), "outputs")
-        if reference is not None:
-            self.kernel.require_arguments(inspect.signature(reference).parameters, "reference")
-        if not callable(inputs):
-            raise InputError(f"inputs must be a function of the shape, not {inputs!r}")
-        read_options(self.family, options, TuneOptions)
+        self.kernel.require_arguments(self.key, "key")
+        self.kernel.require_arguments(self.outputs or (), "outputs")
+        if self.reference is not None:
+            self.kernel.require_arguments(inspect.signature(self.reference).parameters, "reference")
+        if not callable(self.inputs):
+            raise InputError(f"inputs must be a function of the shape, not {self.inputs!r}")
+        read_options(self.family, self.options, TuneOptions)
 
-        self.axes = read_axes(self.kernel, self.family, names)
-        self.space = Space(self.kernel, configs, self.family, names, prune_by)
+        self.axes = read_axes(self.kernel, self.family, self.names)
+        self.space = Space(self.kernel, self.configs, self.family, self.names, self.prune_by)
         self.family = self.space.family
-        self.signature = Signature(self.kernel, self.axes, key, self.space.parameters)
+        self.signature = Signature(self.kernel, self.axes, self.key, self.space.parameters)
         self.read_shape = shape_reader(self.axes)
-        self.key = list(key)
-        self.inputs = inputs
-        self.reference = reference
-        self.outputs = outputs
-        self.options = options
 
     def shape_of(self, arguments: Arguments) -> Shape:
         """Raises InputError for a call that is not whole, or does not match the mapping."""

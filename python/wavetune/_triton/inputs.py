@@ -72,8 +72,8 @@ class InputMaker:
     def __init__(
         self, description: Description, runtime: Runtime, call: Arguments, given: Mapping[str, Any]
     ) -> None:
-        self._description = description
-        self._runtime = runtime
+        self.description = description
+        self.runtime = runtime
         floats = [t.dtype for _, t in tensors_of(call) if t.is_floating_point()]
         self.element_bytes: int = floats[0].itemsize if floats else 2
         self._known = {
@@ -101,7 +101,7 @@ class InputMaker:
         return arguments
 
     def require_known(self, names: Iterable[str]) -> None:
-        description = self._description
+        description = self.description
         known = {
             *inspect.signature(description.inputs).parameters,
             *description.kernel.arguments,
@@ -111,12 +111,13 @@ class InputMaker:
             if name not in known:
                 raise InputError(f"{name!r} is not an option, a dimension or a parameter of inputs")
 
+    def _by_argument(self, shape: Shape) -> Arguments:
+        return {a.source: shape[a.name] for a in self.description.axes if isinstance(a.source, str)}
+
     def _parameters(self, shape: Shape) -> dict[str, Any]:
-        axes = self._description.axes
-        known = self._known | {a.source: shape[a.name] for a in axes if isinstance(a.source, str)}
-        known |= shape
+        known = self._known | self._by_argument(shape) | shape
         wanted = {}
-        for name, parameter in inspect.signature(self._description.inputs).parameters.items():
+        for name, parameter in inspect.signature(self.description.inputs).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 wanted.update(shape)
             elif name in known:
@@ -131,11 +132,11 @@ class InputMaker:
 
     def _run(self, shape: Shape, poison: bool) -> Arguments:
         parameters = self._parameters(shape)
-        waiter = (threading.get_ident(), self._description)
+        waiter = (threading.get_ident(), self.description)
         awaited.add(waiter)
         try:
             with torch.no_grad(), Poison() if poison else contextlib.nullcontext():
-                returned = self._description.inputs(**parameters)
+                returned = self.description.inputs(**parameters)
         except Launched as launch:
             return launch.arguments
         except torch.OutOfMemoryError:
@@ -145,7 +146,7 @@ class InputMaker:
         finally:
             awaited.discard(waiter)
 
-        kernel = self._description.kernel
+        kernel = self.description.kernel
         if not isinstance(returned, Mapping):
             raise InputError(
                 f"inputs must launch {kernel.name}, or return its arguments and grid in a dict; "
@@ -154,13 +155,11 @@ class InputMaker:
         kernel.require_arguments(returned.keys() - {"grid"}, "the dict from inputs")
         if "grid" not in returned:
             raise InputError("the dict from inputs needs the key 'grid'")
-        axes = self._description.axes
-        sizes = {a.source: shape[a.name] for a in axes if isinstance(a.source, str)}
-        return {**kernel.defaults, **sizes, **self._constants, **returned}
+        return {**kernel.defaults, **self._by_argument(shape), **self._constants, **returned}
 
     def _check(self, shape: Shape, arguments: Arguments) -> None:
-        made = self._description.shape_of(arguments)
-        for axis in self._description.axes:
+        made = self.description.shape_of(arguments)
+        for axis in self.description.axes:
             if made[axis.name] != shape[axis.name]:
                 raise InputError(
                     f"{axis.name} comes from {axis.origin()}, which gave {made[axis.name]}; "
@@ -170,7 +169,7 @@ class InputMaker:
             if address in self.forbidden:
                 raise InputError(f"the argument {name} is a tensor of the caller's; make a new one")
         for name, tensor in tensors_of(arguments):
-            if tensor.device.type != self._runtime.torch_device.type and not tensor.is_pinned():
+            if tensor.device.type != self.runtime.torch_device.type and not tensor.is_pinned():
                 raise InputError(
-                    f"the argument {name} is on {tensor.device}, not {self._runtime.torch_device}"
+                    f"the argument {name} is on {tensor.device}, not {self.runtime.torch_device}"
                 )

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from wavetune._core import Error, Failure, FailureKind, OutOfMemory
 from wavetune._family import Shape, describe, flat_shape, named_shape
@@ -13,28 +12,18 @@ from wavetune._measure.candidates import Build, OnCompiled, Provenance
 from wavetune._options import Options
 from wavetune._triton.candidates import Candidate, TritonCandidates
 from wavetune._triton.checker import Checker
-from wavetune._triton.description import Description
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.profile import Profile
-from wavetune._triton.runs import Hooks, Run
-from wavetune._triton.runtime import Runtime
+from wavetune._triton.runs import Run
 from wavetune._triton.watch import with_room
 
 _PRUNED = Failure(FailureKind.pruned, "pruned on every shape that was tried")
 
 
 class KernelCandidates(TritonCandidates):
-    def __init__(
-        self,
-        description: Description,
-        runtime: Runtime,
-        profile: Profile,
-        options: Options,
-        hooks: Hooks,
-        do_bench: Callable[..., Any] | None,
-        fingerprint: str,
-    ) -> None:
-        super().__init__(runtime, options, do_bench)
+    def __init__(self, profile: Profile, options: Options, fingerprint: str) -> None:
+        description, runtime = profile.maker.description, profile.maker.runtime
+        super().__init__(runtime, options, description.do_bench)
         self.provenance = Provenance(
             description.kernel.name,
             fingerprint,
@@ -44,7 +33,6 @@ class KernelCandidates(TritonCandidates):
         )
         self._description = description
         self._profile = profile
-        self._hooks = hooks
         self._family = profile.region.family
         self._kernel = description.kernel.generic_in(profile.generic)
         self._check_shapes = profile.check_shapes()
@@ -57,7 +45,7 @@ class KernelCandidates(TritonCandidates):
         def candidate(config: int) -> Candidate:
             if arguments is None or config not in allowed:
                 return Candidate(config, failure=_PRUNED)
-            run = Run(self._kernel, space.configs[config], arguments, self._hooks)
+            run = Run(self._kernel, space.configs[config], arguments, self._description.hooks)
             return Candidate(config, {(config, kernel.derived(run.arguments)): run})
 
         return [candidate(config) for config in configs]

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from wavetune._core import InputError, OutOfMemory
 from wavetune._family import Shape, describe
 from wavetune._serving import TuningWarning
-from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker, tensors_of
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.mapping import Axis, Role
@@ -23,16 +22,9 @@ _SAMPLES = 48
 class Profile:
     """Raises InputError if `inputs` cannot imitate the call."""
 
-    def __init__(
-        self,
-        description: Description,
-        maker: InputMaker,
-        call: Shape,
-        key: Key,
-        memory_limit_bytes: int,
-    ) -> None:
-        self._description = description
-        self._maker = maker
+    def __init__(self, maker: InputMaker, call: Shape, key: Key, memory_limit_bytes: int) -> None:
+        self.maker = maker
+        self._description = description = maker.description
         self._limit = memory_limit_bytes
         limit = memory_limit_bytes * 2 / maker.element_bytes
         self.region = Region(description, call, limit)
@@ -57,7 +49,7 @@ class Profile:
     def _find_example(self) -> Shape:
         first = None
         for shape in self._example_shapes():
-            key = self._description.key_of(self._maker(shape))
+            key = self._description.key_of(self.maker(shape))
             if key == self.key:
                 return shape
             first = first or (shape, key)
@@ -84,13 +76,13 @@ class Profile:
         if len(values := self.region.alignments(dimension)) < 2:
             return False
         shapes = (self.region.moved(self.example, {axis.name: value}) for value in values)
-        made = [self._description.key_of(self._maker(shape)) for shape in shapes]
+        made = [self._description.key_of(self.maker(shape)) for shape in shapes]
         differences = self._description.signature.differences
         return any(d.in_layout for key in made for d in differences(self.key, key))
 
     def arguments(self, shape: Shape, poison: bool = False) -> Arguments | None:
         """None if they exceed the limit, or belong to another table. May raise OutOfMemory."""
-        arguments = with_room(lambda: self._maker(shape, poison))
+        arguments = with_room(lambda: self.maker(shape, poison))
         sizes = {t.data_ptr(): t.untyped_storage().nbytes() for _, t in tensors_of(arguments)}
         usable = sum(sizes.values()) <= self._limit
         return arguments if usable and self._description.key_of(arguments) == self.key else None
@@ -102,7 +94,7 @@ class Profile:
         for shape in self.region.specialisations():
             # A caller may derive a constexpr from a size, and then only sizes like the call's do.
             for attempt in (shape, self.region.moved(shape, bound), self.example):
-                arguments = self._maker(attempt)
+                arguments = self.maker(attempt)
                 if self._description.key_of(arguments) == self.key:
                     yield arguments
                     break

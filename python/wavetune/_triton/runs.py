@@ -6,8 +6,7 @@ import copy
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from triton.runtime import _async_compile
 from triton.runtime.errors import OutOfResources
@@ -21,21 +20,23 @@ _Key = TypeVar("_Key")
 Job = Callable[[], object]
 
 
-@dataclass(frozen=True)
-class Hooks:
+class Hooks(NamedTuple):
     """`triton.autotune`'s, with `reset_to_zero` and `restore_value` folded in."""
 
-    before: Callable[..., object] = lambda arguments: None
-    after: Callable[..., object] = lambda arguments, exception: None
+    before: Callable[..., object]
+    after: Callable[..., object]
+
+
+NO_HOOKS = Hooks(lambda arguments: None, lambda arguments, exception: None)
 
 
 class Run:
     def __init__(
-        self, kernel: Any, config: Any, arguments: Arguments, hooks: Hooks | None = None
+        self, kernel: Any, config: Any, arguments: Arguments, hooks: Hooks = NO_HOOKS
     ) -> None:
         self._kernel = kernel
         self._config_hook = config.pre_hook
-        self._hooks = hooks or Hooks()
+        self._hooks = hooks
         self.arguments = {**arguments, **config.all_kwargs(), "warmup": False}
         if self._config_hook is not None:
             # Such a hook sets the block shape of tensor descriptors, which is compiled in.
@@ -64,10 +65,9 @@ class Run:
         self._hooks.after(self.arguments, exception=None)
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(NamedTuple):
     compiled: Any = None
-    failure: Failure = field(default_factory=Failure)
+    failure: Failure = Failure()
 
 
 def misfit(error: OutOfResources) -> Failure:
@@ -83,7 +83,8 @@ def _message_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[-1][:300]}" if lines else type(error).__name__
 
 
-def _loaded(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
+def load(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
+    """Puts the compiled kernel on the GPU, or says why there is none."""
     try:
         compiled = compile_it()
         if compiled is None:
@@ -96,14 +97,9 @@ def _loaded(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
     except OutOfResources as error:
         return Binary(failure=misfit(error))
     except Exception as error:
-        return Binary(
-            failure=Failure(FailureKind.compile_error, f"does not compile: {_message_of(error)}")
-        )
+        reason = f"does not compile: {_message_of(error)}"
+        return Binary(failure=Failure(FailureKind.compile_error, reason))
     return Binary(compiled)
-
-
-def build(run: Run, runtime: Runtime) -> Binary:
-    return _loaded(run.compile, runtime)
 
 
 class _Intercepted(BaseException):
@@ -125,7 +121,7 @@ def _compile_of(run: Run) -> tuple[str, Job] | None:
     except _Intercepted as intercepted:
         return intercepted.args[0], intercepted.args[1]
     except Exception:
-        pass  # It is raised again when the run is built.
+        pass  # It is raised again when the run is loaded.
     finally:
         _async_compile.active_mode.reset(token)
     return None
@@ -152,7 +148,7 @@ def build_all(
         if found := _compile_of(run):
             jobs[found[0]] = functools.partial(_in_child, found[1], runtime)
             users.setdefault(found[0], []).append(key)
-        elif not done(key, build(run, runtime)):
+        elif not done(key, load(run.compile, runtime)):
             return
 
     keys_of_job = list(users.values())
@@ -163,7 +159,7 @@ def build_all(
             raised.extend(keys_of_job[job])
             return True
         return all(
-            done(key, Binary(failure=failure) if failure else build(runs[key], runtime))
+            done(key, Binary(failure=failure) if failure else load(runs[key].compile, runtime))
             for key in keys_of_job[job]
         )
 
@@ -173,7 +169,7 @@ def build_all(
     threads = ThreadPoolExecutor(None, "wavetune", runtime.adopt_thread)
     try:
         for key, future in [(key, threads.submit(runs[key].compile)) for key in raised]:
-            if not done(key, _loaded(future.result, runtime)):
+            if not done(key, load(future.result, runtime)):
                 return
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from wavetune import _core
@@ -21,7 +21,7 @@ from wavetune._triton.inputs import InputMaker
 from wavetune._triton.kernel import Arguments, source_of
 from wavetune._triton.kernel_candidates import KernelCandidates
 from wavetune._triton.profile import Profile
-from wavetune._triton.runs import Binary, Hooks, Run, build, build_all
+from wavetune._triton.runs import Binary, Run, build_all, load
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.signature import Key
 from wavetune._tune import TuneResult, result_of
@@ -37,28 +37,13 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
-class DecoratorOptions:
-    """Those of `triton.autotune`'s arguments that say how to measure."""
-
-    hooks: Hooks
-    do_bench: Callable[..., Any] | None
-    keep_tables: bool
-
-
 class KernelTable:
     """The table of a kernel at one set of dtypes, constexprs and alignments, on one device."""
 
     def __init__(
-        self,
-        description: Description,
-        decorator: DecoratorOptions,
-        runtime: Runtime,
-        call: Arguments,
-        given: Mapping[str, Any],
+        self, description: Description, runtime: Runtime, call: Arguments, given: Mapping[str, Any]
     ) -> None:
         self._description = description
-        self._decorator = decorator
         self._space = description.space
         self._call = description.shape_of(call)
         self._key = description.key_of(call)
@@ -96,7 +81,7 @@ class KernelTable:
             description.signature.text(key),
             [source_of(axis.source) for axis in description.axes],
             description.family,
-            source_of(self._decorator.do_bench),
+            source_of(description.do_bench),
             source_of(description.reference),
             description.outputs,
             self.runtime.toolchain(),
@@ -104,13 +89,13 @@ class KernelTable:
 
     def _cache_name(self, key: Key) -> str:
         options = self._options({})
-        fitting = (options.model, options.max_configs, options.pins, options.workload)
+        fitting = (options.model, options.max_configs, options.pins, options.shapes)
         digest = _digest(self._fingerprint(key), _core.chip_name(self.runtime.device), fitting)
         return f"triton/{self._description.kernel.name[:100]}-{digest}.json"
 
     def _cached(self, key: Key, quiet: bool = False) -> Selector | None:
         path = _core.cache_folder() / self._cache_name(key)
-        if not self._decorator.keep_tables or not path.is_file():
+        if not self._description.keep_tables or not path.is_file():
             return None
         try:
             selector = Selector.load(path)
@@ -134,8 +119,7 @@ class KernelTable:
         return None if owes_table else self._remembered.get(shape)
 
     def _profile(self, options: Options) -> Profile:
-        limit = options.memory_limit_bytes
-        return Profile(self._description, self._maker, self._call, self._key, limit)
+        return Profile(self._maker, self._call, self._key, options.memory_limit_bytes)
 
     def forget_caller(self) -> None:
         """Once the first call is over, the addresses of its tensors may be given out again."""
@@ -143,7 +127,7 @@ class KernelTable:
 
     def tune(self, changes: Mapping[str, Any], remote: Remote | None = None) -> TuneResult:
         """Of the processes that need the same first table, one makes it and the others load it."""
-        if self.selector is not None or changes.get("fresh") or not self._decorator.keep_tables:
+        if self.selector is not None or changes.get("fresh") or not self._description.keep_tables:
             return self._tune(changes, remote)
 
         def load_or_tune() -> TuneResult:
@@ -159,7 +143,7 @@ class KernelTable:
         """Measures, unless `inputs` turns out to make arguments for which there is a table."""
         clock_s = stopwatch()
         options = self._options(changes)
-        if not self._decorator.keep_tables:
+        if not self._description.keep_tables:
             options = replace(options, fresh=True)
         with self.runtime.own_randomness():
             profile = self._profile(options)
@@ -170,7 +154,7 @@ class KernelTable:
                 result = self._measure(profile, options, clock_s, remote)
         self._adopt(result.selector)
         names = {self._cache_name(key) for key in (self._key, profile.key)}
-        names = names if self._decorator.keep_tables else set()
+        names = names if self._description.keep_tables else set()
         notes = [note.replace("run again", "call tune(refine=True)") for note in result.warnings]
         if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
             notes.append(f"the table could not be saved under {_core.cache_folder()}")
@@ -179,15 +163,7 @@ class KernelTable:
 
     def candidates(self, options: Options, profile: Profile | None = None) -> KernelCandidates:
         profile = profile or self._profile(options)
-        return KernelCandidates(
-            self._description,
-            self.runtime,
-            profile,
-            options,
-            self._decorator.hooks,
-            self._decorator.do_bench,
-            self._fingerprint(profile.key),
-        )
+        return KernelCandidates(profile, options, self._fingerprint(profile.key))
 
     def _measure(
         self,
@@ -262,7 +238,7 @@ class KernelTable:
             if config not in allowed:
                 continue
             run = Run(kernel.outermost, self._space.configs[config], arguments)
-            if not (failure := build(run, self.runtime).failure):
+            if not (failure := load(run.compile, self.runtime).failure):
                 return config
             self._failures[config] = failure
         reasons = [f"{self._space.label(c)}: {f.reason}" for c, f in self._failures.items()]

@@ -88,7 +88,6 @@ class EventTimer(Timer):
     name = "events"
     cache_policy = "flushed"
 
-    _MOST_IN_BATCH = MOST_WATCHED
     # The GPU rests after about this much work, for as long as it worked. Back to back, long
     # kernels reach the power limit, and the clock then wanders within one comparison.
     _BURST_US = 2000
@@ -102,7 +101,7 @@ class EventTimer(Timer):
         self._flush = flush
         self._events = [
             (api.Event(enable_timing=True), api.Event(enable_timing=True))
-            for _ in range(self._MOST_IN_BATCH)
+            for _ in range(MOST_WATCHED)
         ]
 
     def time_us(self, runs: Sequence[Timed]) -> list[float]:
@@ -112,7 +111,7 @@ class EventTimer(Timer):
             batch = self._batch_us(runs[len(times_us) :][:count])
             times_us += batch
             mean_us = statistics.fmean(times_us)
-            count = min(int(self._BURST_US / (mean_us + 1)) + 1, self._MOST_IN_BATCH)
+            count = min(int(self._BURST_US / (mean_us + 1)) + 1, MOST_WATCHED)
             if (rest_us := sum(batch) - self._SHORT_US * len(batch)) > self._SHORT_US:
                 time.sleep(rest_us / 1e6)
         return times_us

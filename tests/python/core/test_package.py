@@ -181,3 +181,26 @@ def test_a_simulated_run_follows_its_workload_and_can_be_interrupted():
     with pytest.raises(KeyboardInterrupt):
         wavetune.tune_simulated("gemm", "h100", budget_s=600)
     assert time.monotonic() - start_s < 60
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"progress": 5}, "progress cannot be 5"),
+        ({"shapes": 5}, "shapes cannot be 5"),
+        ({"shapes": [{"group_rows": [1], "n": 2**70, "k": 64}]}, "shapes cannot be"),
+        (
+            {"shapes": [{"group_rows": 3, "n": 64, "k": 64}]},
+            "group_rows must be a list of integers",
+        ),
+        ({"shapes": [{"group_rows": [1], "n": 64, "k": 64, "weight": "x"}]}, "number for weight"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        wavetune.tune_simulated("grouped_gemm", "a100", **options)
+
+
+def test_a_field_of_the_wrong_type_is_named():
+    with pytest.raises(InputError, match="loops cannot be 1"):
+        Family.custom({"rows": (1, 9)}, blocks="rows", loops=1)
