@@ -24,7 +24,7 @@ from wavetune._triton.checker import mismatch
 from wavetune._triton.kernel import Kernel
 from wavetune._triton.runs import Run, load
 from wavetune._triton.runtime import Runtime
-from wavetune._triton.watch import with_room
+from wavetune._triton.watch import retry_if_out_of_memory
 
 # These only bound the grid and mask gathered rows, so one binary can stand for all alignments.
 _SIZES = ("EM", "num_valid_tokens")
@@ -77,14 +77,14 @@ class LayerCandidates(TritonCandidates):
         self._configs = configs
         self._job = job = engine.job
         self._checked: set[tuple[int, int]] = set()
-        self._products = with_room(
+        self._products = retry_if_out_of_memory(
             lambda: [Product(job, runtime.torch_device, down) for down in (False, True)]
         )
         tokens = min(tokens_for(job.layer, _CHECKED_ROWS * job.layer.experts), job.max_tokens)
         while tokens in job.held_out and tokens > 1:
             tokens -= 1
         self._check_batch = self._batch([tokens])
-        with engine.first_use():
+        with engine.explaining_errors():
             kernel = Kernel(engine.kernel)
             self._exact = self._shared = kernel.generic_in(_SIZES)
             if not kernel.interpreted:

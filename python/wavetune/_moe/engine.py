@@ -56,7 +56,7 @@ class Launch(NamedTuple):
     c_slots: torch.Tensor | None = None
 
 
-class _Silence:
+class _NullLogger:
     def __getattr__(self, level: str) -> Callable[..., None]:
         return lambda *arguments, **named: None
 
@@ -75,7 +75,7 @@ class _Recorder:
         return record
 
 
-def taking_known(function: Callable[..., Any]) -> Callable[..., Any]:
+def dropping_unknown_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     """Releases differ in their parameters, so the result drops those that this one lacks."""
     known = inspect.signature(function).parameters
     return lambda **named: function(**{n: value for n, value in named.items() if n in known})
@@ -97,7 +97,7 @@ class Engine:
         layer = job.layer
         self.dtype = "fp8_w8a8" if job.precision.dtype == "fp8" else None
         self.block = list(job.precision.block) if job.precision.block else None
-        self._question = {
+        self._layer_arguments = {
             "w1_shape": (layer.experts, layer.up_width, layer.hidden),
             "w2_shape": (layer.experts, layer.hidden, layer.width),
             "E": layer.experts,
@@ -110,21 +110,23 @@ class Engine:
             "is_marlin": False,
             "return_down_config": True,
         }
-        self._replaced = {"logger": _Silence(), **self.replacements()}
+        self._replaced = {"logger": _NullLogger(), **self.replacements()}
         unimportable = {"triton": triton, "tl": tl, **self.platform()}
         self._source = Package(job.package, self._replaced | unimportable)
-        with self.first_use():
+        with self.explaining_errors():
             self.kernel_file = self._first_of(self.kernel_modules)
             self.kernel = self.kernel_file["fused_moe_kernel"]
             self._recorder = _Recorder(self.kernel)
             name = next(filter(self.defines, self.launchers), self.launchers[0])
-            self._launcher = taking_known(self.kernel_file[name])
+            self._launcher = dropping_unknown_keywords(self.kernel_file[name])
             self._loader_file = self._first_of(self.loader_modules)
-            self._look_up = taking_known(self._loader_file["try_get_optimal_moe_config"])
-            self._default = taking_known(self._loader_file["get_default_config"])
-            self.file_name: str = taking_known(self._loader_file["get_config_file_name"])(
-                **self._question
+            self._look_up = dropping_unknown_keywords(
+                self._loader_file["try_get_optimal_moe_config"]
             )
+            self._default = dropping_unknown_keywords(self._loader_file["get_default_config"])
+            self.file_name: str = dropping_unknown_keywords(
+                self._loader_file["get_config_file_name"]
+            )(**self._layer_arguments)
 
     def replacements(self) -> dict[str, Any]:
         """By name, what takes the place of the steps around the kernel and of a server's state."""
@@ -177,8 +179,8 @@ class Engine:
         return f"{self.title} {found[0].partition('-')[2]}" if len(found) == 1 else self.title
 
     @contextlib.contextmanager
-    def first_use(self) -> Iterator[None]:
-        """Around the first use of its code."""
+    def explaining_errors(self) -> Iterator[None]:
+        """Around the first use of its code, which fails on a release that is not supported."""
         try:
             yield
         except (Error, torch.OutOfMemoryError):
@@ -198,7 +200,7 @@ class Engine:
             os.environ[self.variable] = str(folder)
         self._loader_file["get_moe_configs"].cache_clear()
         try:
-            yield lambda tokens: self.config_of(self._look_up(M=tokens, **self._question))
+            yield lambda tokens: self.config_of(self._look_up(M=tokens, **self._layer_arguments))
         finally:
             os.environ.pop(self.variable, None)
             if before is not None:
@@ -209,7 +211,7 @@ class Engine:
         return LayerConfig.of(answer)
 
     def default(self, tokens: int) -> LayerConfig:
-        return LayerConfig.of(self._default(M=tokens, **self._question))
+        return LayerConfig.of(self._default(M=tokens, **self._layer_arguments))
 
     def record(self, product: Product, **named: Any) -> Arguments:
         """What its launcher would pass to the kernel."""

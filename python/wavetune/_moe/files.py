@@ -86,7 +86,7 @@ def load_file(engine: Engine, path: Path) -> Schedule:
 
 
 def default_schedule(engine: Engine, end: int) -> Schedule:
-    with engine.first_use():
+    with engine.explaining_errors():
         return _schedule_of(engine.default, engine.job.max_tokens, end)
 
 

@@ -5,8 +5,8 @@ packages, which an unpacked wheel or a checkout lacks. Its MoE kernel, launcher 
 next to none of that, so each global name is defined on first use.
 """
 
-# Code that this file compiles inherits this, so annotations stay text. They name types from all over
-# the package.
+# Code that this file compiles inherits this, so annotations stay text. They name types from all
+# over the package.
 from __future__ import annotations
 
 import ast

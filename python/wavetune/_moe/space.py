@@ -49,7 +49,7 @@ def _worth_compiling(config: Config, engine: Engine) -> bool:
     return True
 
 
-def _oddity(config: Config) -> int:
+def _count_of_extremes(config: Config) -> int:
     m, n, k = (config[f"BLOCK_SIZE_{side}"] for side in "MNK")
     few_sums = m * n < 256 * config["num_warps"]
     return sum([m == 256, n == 32, 2 * n < m, k == 256, few_sums, config["num_stages"] in (2, 5)])
@@ -60,7 +60,7 @@ def search_space(engine: Engine) -> list[Config]:
     # Blocks of 32 columns allow none of the usual steps along K.
     values = VALUES | {"BLOCK_SIZE_K": (32,)} if engine.block and engine.block[1] == 32 else VALUES
     configs = [c for c in combinations(values) if may_work(c, engine)]
-    return sorted((c for c in configs if _worth_compiling(c, engine)), key=_oddity)
+    return sorted((c for c in configs if _worth_compiling(c, engine)), key=_count_of_extremes)
 
 
 def fault_groups(configs: Sequence[LayerConfig]) -> list[int]:

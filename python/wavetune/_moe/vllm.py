@@ -12,7 +12,7 @@ import torch
 import triton
 
 from wavetune._moe.batch import Assignment, Batch, assign
-from wavetune._moe.engine import Config, Engine, Launch, LayerConfig, taking_known
+from wavetune._moe.engine import Config, Engine, Launch, LayerConfig, dropping_unknown_keywords
 from wavetune._moe.operands import Product
 
 _MODULE = "vllm.model_executor.layers.fused_moe.fused_moe"
@@ -70,7 +70,7 @@ class Vllm(Engine):
         layer = self.job.layer
         ids = torch.arange(layer.all_experts, dtype=torch.int32, device=batch.experts.device)
         shared_out = layer.experts < layer.all_experts
-        parts = taking_known(self.kernel_file["_prepare_expert_assignment"])(
+        parts = dropping_unknown_keywords(self.kernel_file["_prepare_expert_assignment"])(
             topk_ids=batch.experts,
             config=config,
             num_tokens=batch.tokens,

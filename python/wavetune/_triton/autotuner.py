@@ -20,12 +20,12 @@ from wavetune._family import named_shape
 from wavetune._options import Options, TuneOptions
 from wavetune._serving import TuningWarning, is_serving
 from wavetune._triton.description import Description
-from wavetune._triton.inputs import InputMaker, Launched, awaited
+from wavetune._triton.inputs import InputMaker, Launched, inside_inputs
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.kernel_candidates import KernelCandidates
-from wavetune._triton.region import Region
-from wavetune._triton.runs import Hooks, misfit
+from wavetune._triton.runs import Hooks, does_not_fit
 from wavetune._triton.runtime import current_runtime, device_reader
+from wavetune._triton.shape_range import ShapeRange
 from wavetune._triton.signature import Key
 from wavetune._triton.table import KernelTable
 from wavetune._tune import TuneResult
@@ -69,7 +69,7 @@ class Autotuner(triton.runtime.Autotuner):
         arguments = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
         if self._defaults:
             arguments = self._defaults | arguments
-        if awaited and (threading.get_ident(), self._description) in awaited:
+        if inside_inputs and (threading.get_ident(), self._description) in inside_inputs:
             raise Launched(arguments)
         try:
             shape = self._read_shape(arguments)
@@ -88,7 +88,7 @@ class Autotuner(triton.runtime.Autotuner):
         try:
             return self.fn.run(*args, **kwargs, **self._settings[index])
         except OutOfResources as error:
-            table.rule_out(index, misfit(error))
+            table.rule_out(index, does_not_fit(error))
             return self.run(*args, **kwargs)
 
     def _find(self, call: Arguments, given: Mapping[str, Any]) -> KernelTable:
@@ -101,7 +101,7 @@ class Autotuner(triton.runtime.Autotuner):
             self._tables[key] = KernelTable(self._description, runtime, call, given)
         return self._tables[key]
 
-    def _obstacle(self, table: KernelTable) -> str:
+    def _reason_not_to_tune(self, table: KernelTable) -> str:
         if is_serving():
             return "this process is serving"
         return "a graph is being captured" if table.runtime.capturing() else ""
@@ -116,16 +116,16 @@ class Autotuner(triton.runtime.Autotuner):
             except BaseException:
                 self._tables = {k: v for k, v in self._tables.items() if v is not table}
                 raise
-            table.forget_caller()
+            table.forget_callers_tensors()
             return table
 
     def _tune_or_warn(self, table: KernelTable) -> None:
         kernel = self._description.kernel
-        if obstacle := self._obstacle(table):
+        if reason := self._reason_not_to_tune(table):
             if not table.warned:
                 table.warned = True
                 warnings.warn(
-                    f"{kernel.name} has no table for these arguments, and {obstacle}, so it runs "
+                    f"{kernel.name} has no table for these arguments, and {reason}, so it runs "
                     f"a default config; call {kernel.name}.tune() beforehand",
                     TuningWarning,
                     stacklevel=5,
@@ -134,7 +134,7 @@ class Autotuner(triton.runtime.Autotuner):
         elif not kernel.interpreted or self._do_bench is not None:
             table.tune({})
 
-    def _imagined_call(self, given: Mapping[str, Any]) -> Arguments:
+    def _example_call(self, given: Mapping[str, Any]) -> Arguments:
         """What `inputs` makes of `given`, on a small shape."""
         description = self._description
         family = description.family
@@ -149,13 +149,13 @@ class Autotuner(triton.runtime.Autotuner):
         maker = InputMaker(description, runtime, {}, given)
         maker.require_known(given)
         drawn = named_shape(family, _core.sample_shapes(family, 1, 0)[0]) | sizes
-        region = Region(description, drawn, float("inf"))
+        ranges = ShapeRange(description, drawn, float("inf"))
         with runtime.own_randomness():
-            return maker(region.moved((region.samples(16) or [drawn])[0], sizes))
+            return maker(ranges.changed((ranges.samples(16) or [drawn])[0], sizes))
 
     def _find_ahead(self, given: Mapping[str, Any]) -> KernelTable:
-        table = self._find(self._imagined_call(given), given)
-        table.forget_caller()
+        table = self._find(self._example_call(given), given)
+        table.forget_callers_tensors()
         return table
 
     def _candidates_in_worker(
@@ -202,7 +202,7 @@ class Autotuner(triton.runtime.Autotuner):
                 device = self._current_device()
                 known = [v for (index, _), v in self._tables.items() if index == device]
                 tables = [] if kwargs else known
-                tables = tables or [self._ready_table(self._imagined_call(kwargs), kwargs)]
+                tables = tables or [self._ready_table(self._example_call(kwargs), kwargs)]
             return [compiled for table in tables for compiled in table.warm_up()]
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:

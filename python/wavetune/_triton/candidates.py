@@ -14,7 +14,7 @@ from wavetune._options import Options
 from wavetune._triton.runs import Binary, Run, build_all
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.timers import BenchTimer
-from wavetune._triton.watch import with_room
+from wavetune._triton.watch import retry_if_out_of_memory
 
 
 @dataclass
@@ -100,7 +100,9 @@ class TritonCandidates(Candidates):
     def times_us(self, candidates: Sequence[Candidate], repeats: int) -> list[float]:
         """As `measure` returns them. One that is pruned, or not compiled yet, is skipped."""
         ready = [i for i, candidate in enumerate(candidates) if self.is_ready(candidate)]
-        timed = with_room(lambda: self.timer.median_us([candidates[i] for i in ready], repeats))
+        timed = retry_if_out_of_memory(
+            lambda: self.timer.median_us([candidates[i] for i in ready], repeats)
+        )
         blameless = (FailureKind.none, FailureKind.pruned)
         times_us = [
             SKIPPED if self.failure_of(c).kind in blameless else math.inf for c in candidates

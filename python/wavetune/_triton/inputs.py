@@ -17,7 +17,7 @@ from wavetune._triton.kernel import Arguments
 from wavetune._triton.runtime import Runtime
 
 # The threads that are inside an `inputs` function, each with the kernel that it is for.
-awaited: set[tuple[int, Description]] = set()
+inside_inputs: set[tuple[int, Description]] = set()
 
 
 class Launched(BaseException):
@@ -43,7 +43,7 @@ def _storages(arguments: Arguments) -> dict[int, str]:
     return found
 
 
-def _outline(value: Any) -> Any:
+def _without_data(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
     return None if any(tensors_of({"": value})) else value
@@ -79,7 +79,7 @@ class InputMaker:
         self._known = {
             "device": runtime.torch_device,
             **({"dtype": floats[0]} if floats else {}),
-            **{name: _outline(value) for name, value in call.items() if name != "grid"},
+            **{name: _without_data(value) for name, value in call.items() if name != "grid"},
             **given,
         }
         # What a returned dict may leave out.
@@ -90,7 +90,7 @@ class InputMaker:
             if name in description.signature.passed
             and (name in exact or value is None or isinstance(value, float))
         }
-        self.forbidden = _storages(call)
+        self.callers_storages = _storages(call)
 
     def __call__(self, shape: Shape, poison: bool = False) -> Arguments:
         arguments = self._run(shape, poison)
@@ -133,7 +133,7 @@ class InputMaker:
     def _run(self, shape: Shape, poison: bool) -> Arguments:
         parameters = self._parameters(shape)
         waiter = (threading.get_ident(), self.description)
-        awaited.add(waiter)
+        inside_inputs.add(waiter)
         try:
             with torch.no_grad(), Poison() if poison else contextlib.nullcontext():
                 returned = self.description.inputs(**parameters)
@@ -144,7 +144,7 @@ class InputMaker:
         except Exception as error:
             raise InputError(f"inputs({describe(shape)}) failed: {error!r}") from error
         finally:
-            awaited.discard(waiter)
+            inside_inputs.discard(waiter)
 
         kernel = self.description.kernel
         if not isinstance(returned, Mapping):
@@ -166,7 +166,7 @@ class InputMaker:
                     "the function or `names` is wrong"
                 )
         for address, name in _storages(arguments).items():
-            if address in self.forbidden:
+            if address in self.callers_storages:
                 raise InputError(f"the argument {name} is a tensor of the caller's; make a new one")
         for name, tensor in tensors_of(arguments):
             if tensor.device.type != self.runtime.torch_device.type and not tensor.is_pinned():

@@ -13,16 +13,16 @@ from wavetune._options import Options
 from wavetune._triton.candidates import Candidate, TritonCandidates
 from wavetune._triton.checker import Checker
 from wavetune._triton.kernel import Arguments
-from wavetune._triton.profile import Profile
 from wavetune._triton.runs import Run
-from wavetune._triton.watch import with_room
+from wavetune._triton.table_inputs import TableInputs
+from wavetune._triton.watch import retry_if_out_of_memory
 
 _PRUNED = Failure(FailureKind.pruned, "pruned on every shape that was tried")
 
 
 class KernelCandidates(TritonCandidates):
-    def __init__(self, profile: Profile, options: Options, fingerprint: str) -> None:
-        description, runtime = profile.maker.description, profile.maker.runtime
+    def __init__(self, table_inputs: TableInputs, options: Options, fingerprint: str) -> None:
+        description, runtime = table_inputs.maker.description, table_inputs.maker.runtime
         super().__init__(runtime, options, description.do_bench)
         self.provenance = Provenance(
             description.kernel.name,
@@ -32,10 +32,10 @@ class KernelCandidates(TritonCandidates):
             self.timer.name,
         )
         self._description = description
-        self._profile = profile
-        self._family = profile.region.family
-        self._kernel = description.kernel.generic_in(profile.generic)
-        self._check_shapes = profile.check_shapes()
+        self._table_inputs = table_inputs
+        self._family = table_inputs.ranges.family
+        self._kernel = description.kernel.generic_in(table_inputs.generic)
+        self._check_shapes = table_inputs.check_shapes()
         self._last: tuple[Shape, Arguments | None] = ({}, None)
 
     def _candidates(self, arguments: Arguments | None, configs: Iterable[int]) -> list[Candidate]:
@@ -67,7 +67,7 @@ class KernelCandidates(TritonCandidates):
         for shape in self._check_shapes:
             if pruned := [config for config, candidate in chosen.items() if candidate.failure]:
                 with contextlib.suppress(OutOfMemory):
-                    found = self._candidates(self._profile.arguments(shape), pruned)
+                    found = self._candidates(self._table_inputs.arguments(shape), pruned)
                     chosen |= zip(pruned, found, strict=True)
         self.build(list(chosen.values()), done)
 
@@ -77,7 +77,7 @@ class KernelCandidates(TritonCandidates):
         for shape in self._check_shapes:
             usable = [config for config in configs if config not in failures]
             with contextlib.suppress(OutOfMemory):
-                mistakes = with_room(functools.partial(self._mistakes, shape, usable))
+                mistakes = retry_if_out_of_memory(functools.partial(self._mistakes, shape, usable))
                 checked |= mistakes is not None
                 for config, found in (mistakes or {}).items():
                     failures[config] = Failure(found.kind, f"{found.reason}, at {describe(shape)}")
@@ -91,7 +91,7 @@ class KernelCandidates(TritonCandidates):
         return failures | self.failed
 
     def _mistakes(self, shape: Shape, configs: list[int]) -> dict[int, Failure] | None:
-        arguments = self._profile.arguments(shape, poison=True)
+        arguments = self._table_inputs.arguments(shape, poison=True)
         if arguments is None:
             return None
         checker = Checker(self._description, self.watch, arguments)
@@ -101,11 +101,11 @@ class KernelCandidates(TritonCandidates):
         shape = named_shape(self._family, flat)
         if shape != self._last[0]:
             self._last = ({}, None)  # Frees the old tensors first.
-            self._last = (shape, self._profile.arguments(shape))
+            self._last = (shape, self._table_inputs.arguments(shape))
         return self._built(self._last[1], configs)
 
     def measure(self, shape: Sequence[int], configs: Sequence[int], repeats: int) -> list[float]:
         return self.times_us(self._on(shape, configs), repeats)
 
     def fits(self, shape: Sequence[int]) -> bool:
-        return self._profile.region.admits(named_shape(self._family, shape))
+        return self._table_inputs.ranges.admits(named_shape(self._family, shape))

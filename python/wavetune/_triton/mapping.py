@@ -74,7 +74,7 @@ class Axis:
         return operator.index(value)
 
 
-def _namesake(kernel: Kernel, name: str) -> str:
+def _argument_named(kernel: Kernel, name: str) -> str:
     spellings = (name.lower(), _OTHER_SPELLINGS.get(name))
     found = [argument for argument in kernel.arguments if argument.lower() in spellings]
     if name in found or len(found) == 1:
@@ -99,7 +99,7 @@ def read_axes(kernel: Kernel, family: Family, names: Mapping[str, Source]) -> li
     axes = []
     for dimension in family.dimensions:
         name = dimension.name
-        source = names[name] if name in names else _namesake(kernel, name)
+        source = names[name] if name in names else _argument_named(kernel, name)
         if isinstance(source, str | int):
             arguments: tuple[str, ...] = (source,) if isinstance(source, str) else ()
         elif callable(source):

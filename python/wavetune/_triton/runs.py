@@ -70,7 +70,7 @@ class Binary(NamedTuple):
     failure: Failure = Failure()
 
 
-def misfit(error: OutOfResources) -> Failure:
+def does_not_fit(error: OutOfResources) -> Failure:
     reason = f"does not fit: {error.required} of {error.name}, over {error.limit}"
     return Failure(FailureKind.does_not_fit, reason)
 
@@ -95,7 +95,7 @@ def load(compile_it: Callable[[], Any], runtime: Runtime) -> Binary:
         # Asking for its launcher puts it on the GPU.
         compiled[1, 1, 1]
     except OutOfResources as error:
-        return Binary(failure=misfit(error))
+        return Binary(failure=does_not_fit(error))
     except Exception as error:
         reason = f"does not compile: {_message_of(error)}"
         return Binary(failure=Failure(FailureKind.compile_error, reason))
@@ -128,7 +128,7 @@ def _compile_of(run: Run) -> tuple[str, Job] | None:
 
 
 def _in_child(job: Job, runtime: Runtime) -> None:
-    runtime.adopt_child()
+    runtime.set_up_child()
     job()
 
 
@@ -166,7 +166,7 @@ def build_all(
     if not _core.compile_in_processes(list(jobs.values()), timeout_s, finished):
         return
     # An exception does no harm here, and may have come only of being in a child.
-    threads = ThreadPoolExecutor(None, "wavetune", runtime.adopt_thread)
+    threads = ThreadPoolExecutor(None, "wavetune", runtime.set_up_thread)
     try:
         for key, future in [(key, threads.submit(runs[key].compile)) for key in raised]:
             if not done(key, load(future.result, runtime)):

@@ -32,10 +32,10 @@ class Runtime:
     def capturing(self) -> bool:
         return False
 
-    def adopt_thread(self) -> None:
+    def set_up_thread(self) -> None:
         """Makes this the calling thread's device."""
 
-    def adopt_child(self) -> None:
+    def set_up_child(self) -> None:
         """Lets a forked child compile for this device without asking its driver."""
 
     def watch(self, timeout_s: float) -> Watch:
@@ -96,10 +96,10 @@ class GpuRuntime(Runtime):
     def capturing(self) -> bool:
         return bool(getattr(self._api, "is_current_stream_capturing", bool)())
 
-    def adopt_thread(self) -> None:
+    def set_up_thread(self) -> None:
         self._api.set_device(self.index)
 
-    def adopt_child(self) -> None:
+    def set_up_child(self) -> None:
         self._driver.get_current_target = lambda: self._target
 
     def watch(self, timeout_s: float) -> Watch:

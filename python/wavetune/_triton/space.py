@@ -87,13 +87,13 @@ class Space:
         if len(self.configs) == 1:
             return columns
         for tile in (t for t, required in descriptor_of(self.family.kind).tile.items() if required):
-            namesakes = [c for c in constants if _core.parameter_name(self.family, c) == tile]
-            if tile not in columns and not namesakes:
+            same_name = [c for c in constants if _core.parameter_name(self.family, c) == tile]
+            if tile not in columns and not same_name:
                 raise InputError(
                     f"say which parameter is the tile {tile}, with names={{{tile!r}: ...}}; "
                     f"the configs have {', '.join(self.parameters)}"
                 )
-            columns.setdefault(tile, *namesakes[:1])
+            columns.setdefault(tile, *same_name[:1])
         return columns
 
     def rows(self, arguments: Arguments) -> list[Row]:

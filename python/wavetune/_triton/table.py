@@ -20,10 +20,10 @@ from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker
 from wavetune._triton.kernel import Arguments, source_of
 from wavetune._triton.kernel_candidates import KernelCandidates
-from wavetune._triton.profile import Profile
 from wavetune._triton.runs import Binary, Run, build_all, load
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.signature import Key
+from wavetune._triton.table_inputs import TableInputs
 from wavetune._tune import TuneResult, result_of
 
 _MOST_REMEMBERED = 1 << 16
@@ -57,12 +57,12 @@ class KernelTable:
         # The kernel's config for each of the table's.
         self._indices: list[int] = []
         # The quick way to a config. Where it gives None, `pick` decides.
-        self.look_up: Callable[[tuple[int, ...]], int | None] = self._recall
+        self.look_up: Callable[[tuple[int, ...]], int | None] = self._remembered_pick
         self.warned = False
         if len(self._rows) > 1:
             _core.validate_configs(description.family, self._rows)
             if selector := self._cached(self._key):
-                self._adopt(selector)
+                self._use(selector)
 
     def _options(self, changes: Mapping[str, Any]) -> Options:
         given = {**self._description.options, **changes}
@@ -108,22 +108,24 @@ class KernelTable:
             return None
         return selector
 
-    def _adopt(self, selector: Selector) -> None:
+    def _use(self, selector: Selector) -> None:
         indices = [self._rows.index(dict(config)) for config in selector.configs]
         select = selector._index
         self.selector, self._indices, self._remembered = selector, indices, {}
-        self.look_up = self._recall if self._space.prunes else lambda shape: indices[select(shape)]
+        self.look_up = (
+            self._remembered_pick if self._space.prunes else lambda shape: indices[select(shape)]
+        )
 
-    def _recall(self, shape: tuple[int, ...]) -> int | None:
-        owes_table = self.selector is None and len(self._rows) > 1 and not is_serving()
-        return None if owes_table else self._remembered.get(shape)
+    def _remembered_pick(self, shape: tuple[int, ...]) -> int | None:
+        should_tune = self.selector is None and len(self._rows) > 1 and not is_serving()
+        return None if should_tune else self._remembered.get(shape)
 
-    def _profile(self, options: Options) -> Profile:
-        return Profile(self._maker, self._call, self._key, options.memory_limit_bytes)
+    def _table_inputs(self, options: Options) -> TableInputs:
+        return TableInputs(self._maker, self._call, self._key, options.memory_limit_bytes)
 
-    def forget_caller(self) -> None:
+    def forget_callers_tensors(self) -> None:
         """Once the first call is over, the addresses of its tensors may be given out again."""
-        self._maker.forbidden = {}
+        self._maker.callers_storages = {}
 
     def tune(self, changes: Mapping[str, Any], remote: Remote | None = None) -> TuneResult:
         """Of the processes that need the same first table, one makes it and the others load it."""
@@ -134,7 +136,7 @@ class KernelTable:
             selector = self._cached(self._key, quiet=True)
             if selector is None:
                 return self._tune(changes, remote)
-            self._adopt(selector)
+            self._use(selector)
             return TuneResult(selector)
 
         return _core.with_lock(self._cache_name(self._key), load_or_tune)
@@ -146,14 +148,14 @@ class KernelTable:
         if not self._description.keep_tables:
             options = replace(options, fresh=True)
         with self.runtime.own_randomness():
-            profile = self._profile(options)
-            borrows = self.selector is None and profile.key != self._key
-            if borrows and (selector := self._cached(profile.key)):
+            table_inputs = self._table_inputs(options)
+            borrows = self.selector is None and table_inputs.key != self._key
+            if borrows and (selector := self._cached(table_inputs.key)):
                 result = TuneResult(selector)
             else:
-                result = self._measure(profile, options, clock_s, remote)
-        self._adopt(result.selector)
-        names = {self._cache_name(key) for key in (self._key, profile.key)}
+                result = self._measure(table_inputs, options, clock_s, remote)
+        self._use(result.selector)
+        names = {self._cache_name(key) for key in (self._key, table_inputs.key)}
         names = names if self._description.keep_tables else set()
         notes = [note.replace("run again", "call tune(refine=True)") for note in result.warnings]
         if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
@@ -161,21 +163,23 @@ class KernelTable:
         self._report(notes)
         return replace(result, warnings=notes, _cache_names=sorted(names))
 
-    def candidates(self, options: Options, profile: Profile | None = None) -> KernelCandidates:
-        profile = profile or self._profile(options)
-        return KernelCandidates(profile, options, self._fingerprint(profile.key))
+    def candidates(
+        self, options: Options, table_inputs: TableInputs | None = None
+    ) -> KernelCandidates:
+        table_inputs = table_inputs or self._table_inputs(options)
+        return KernelCandidates(table_inputs, options, self._fingerprint(table_inputs.key))
 
     def _measure(
         self,
-        profile: Profile,
+        table_inputs: TableInputs,
         options: Options,
         clock_s: Callable[[], float],
         remote: Remote | None,
     ) -> TuneResult:
-        make = functools.partial(self.candidates, options, profile)
+        make = functools.partial(self.candidates, options, table_inputs)
         if remote is not None:
             make = functools.partial(remote, replace(options, progress=None))
-        family = profile.region.family
+        family = table_inputs.ranges.family
         with supervised(
             make, family, self._rows, options, clock_s, worker=start_worker() if remote else None
         ) as supervisor:
@@ -206,7 +210,7 @@ class KernelTable:
     def rule_out(self, config: int, failure: Failure) -> None:
         self._failures[config] = failure
         self._remembered = {}
-        self.look_up = self._recall
+        self.look_up = self._remembered_pick
 
     def pick(self, arguments: Arguments) -> int:
         """The slow way: past configs that are pruned or do not fit, or without a table."""
@@ -254,7 +258,7 @@ class KernelTable:
         runs: dict[tuple[Any, ...], Run] = {}
         options = self._options({})
         with self.runtime.own_randomness():
-            for arguments in self._profile(options).specialisations():
+            for arguments in self._table_inputs(options).specialisations():
                 kinds = tuple(_core.kind_of(arguments[name]) for name in specialised)
                 for config in self._indices or [self.pick(arguments)]:
                     run = Run(kernel.outermost, self._space.configs[config], arguments)

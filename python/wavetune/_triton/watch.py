@@ -58,11 +58,11 @@ class GpuWatch(Watch):
 
     def _wait(self, runs: Sequence[Any]) -> None:
         stream = self._api.current_stream()
-        sleepy_s = time.monotonic() + self._SPIN_S
+        spin_until_s = time.monotonic() + self._SPIN_S
         position, stuck_s = -1, 0.0
         try:
             while not stream.query():
-                if (before_s := time.monotonic()) < sleepy_s:
+                if (before_s := time.monotonic()) < spin_until_s:
                     continue
                 time.sleep(0.001)
                 if position != (position := int(self._reached)):
@@ -81,7 +81,7 @@ class GpuWatch(Watch):
             raise Fault(cause, runs[position].config, False) from error
 
 
-def with_room(work: Callable[[], _Result]) -> _Result:
+def retry_if_out_of_memory(work: Callable[[], _Result]) -> _Result:
     """Tries once more if the GPU's memory runs out, with all that can be freed given back."""
     with contextlib.suppress(torch.OutOfMemoryError):
         return work()

@@ -34,7 +34,7 @@ def _roundness(value: int) -> int:
     return math.gcd(value, _ROUND)
 
 
-class Region:
+class ShapeRange:
     """A family's ranges, narrowed to the shapes that are aligned as one call's is."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Region:
             and (not self._descriptor.tile or self.size_of(shape) <= self._limit)
         )
 
-    def whole(self, sizes: Shape) -> Shape:
+    def with_list(self, sizes: Shape) -> Shape:
         """With rows for each expert."""
         plain = {
             name: value for name, value in sizes.items() if name != self._descriptor.list_column
@@ -101,7 +101,7 @@ class Region:
         drawn = (named_shape(self.family, f) for f in _core.sample_shapes(self.family, _DRAWS, 1))
         return sorted(itertools.islice(filter(self.admits, drawn), count), key=self.size_of)
 
-    def moved(self, shape: Shape, changes: Shape) -> Shape:
+    def changed(self, shape: Shape, changes: Shape) -> Shape:
         """Keeps the shape valid, and the other dimensions' alignment."""
         shape = shape | changes
         for a, b in self._ties:
@@ -112,7 +112,7 @@ class Region:
         ):
             step = dimension.multiple * ALIGNMENT
             shape[dimension.name] += max(-(-(least - shape[dimension.name]) // step), 0) * step
-        return self.whole(shape)
+        return self.with_list(shape)
 
     def alignments(self, dimension: Dimension, also_round: bool = False) -> list[int]:
         """A small value of each kind that Triton compiles apart, and one that most tiles divide."""
@@ -135,4 +135,4 @@ class Region:
             matters = heuristics or not kernel.unspecialised.issuperset(axis.arguments)
             choices.append([(axis.name, value) for value in (values if matters else values[-1:])])
         for changes in itertools.product(*choices):
-            yield self.moved(self.call, dict(changes))
+            yield self.changed(self.call, dict(changes))

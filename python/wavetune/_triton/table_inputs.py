@@ -12,14 +12,14 @@ from wavetune._serving import TuningWarning
 from wavetune._triton.inputs import InputMaker, tensors_of
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.mapping import Axis, Role
-from wavetune._triton.region import Region
+from wavetune._triton.shape_range import ShapeRange
 from wavetune._triton.signature import Key
-from wavetune._triton.watch import with_room
+from wavetune._triton.watch import retry_if_out_of_memory
 
 _SAMPLES = 48
 
 
-class Profile:
+class TableInputs:
     """Raises InputError if `inputs` cannot imitate the call."""
 
     def __init__(self, maker: InputMaker, call: Shape, key: Key, memory_limit_bytes: int) -> None:
@@ -27,24 +27,24 @@ class Profile:
         self._description = description = maker.description
         self._limit = memory_limit_bytes
         limit = memory_limit_bytes * 2 / maker.element_bytes
-        self.region = Region(description, call, limit)
+        self.ranges = ShapeRange(description, call, limit)
         # The call's, unless `inputs` lays its tensors out otherwise.
         self.key = key
         self.example = self._find_example()
 
         free = [axis for axis in description.axes if axis.role is Role.FREE]
         contiguous = [axis.name for axis in free if self._changes_layout(axis)]
-        self.region = Region(description, call, limit, contiguous)
+        self.ranges = ShapeRange(description, call, limit, contiguous)
         # Profiling compiles one binary for all values of these, in place of three for each.
         self.generic = {a.source for a in free if isinstance(a.source, str)}
         self.generic -= {a.source for a in free if a.name in contiguous}
 
     def _example_shapes(self) -> Iterator[Shape]:
-        call = self.region.call
+        call = self.ranges.call
         empty = any(call[a.name] == 0 for a in self._description.axes if a.role is not Role.FIXED)
-        if not empty and self.region.admits(own := self.region.whole(call)):
+        if not empty and self.ranges.admits(own := self.ranges.with_list(call)):
             yield own
-        yield from self.region.samples(_SAMPLES)
+        yield from self.ranges.samples(_SAMPLES)
 
     def _find_example(self) -> Shape:
         first = None
@@ -72,17 +72,17 @@ class Profile:
 
     def _changes_layout(self, axis: Axis) -> bool:
         """As M does where it is also a stride."""
-        dimension = self.region.family.dimensions[self._description.axes.index(axis)]
-        if len(values := self.region.alignments(dimension)) < 2:
+        dimension = self.ranges.family.dimensions[self._description.axes.index(axis)]
+        if len(values := self.ranges.alignments(dimension)) < 2:
             return False
-        shapes = (self.region.moved(self.example, {axis.name: value}) for value in values)
+        shapes = (self.ranges.changed(self.example, {axis.name: value}) for value in values)
         made = [self._description.key_of(self.maker(shape)) for shape in shapes]
         differences = self._description.signature.differences
         return any(d.in_layout for key in made for d in differences(self.key, key))
 
     def arguments(self, shape: Shape, poison: bool = False) -> Arguments | None:
         """None if they exceed the limit, or belong to another table. May raise OutOfMemory."""
-        arguments = with_room(lambda: self.maker(shape, poison))
+        arguments = retry_if_out_of_memory(lambda: self.maker(shape, poison))
         sizes = {t.data_ptr(): t.untyped_storage().nbytes() for _, t in tensors_of(arguments)}
         usable = sum(sizes.values()) <= self._limit
         return arguments if usable and self._description.key_of(arguments) == self.key else None
@@ -91,9 +91,9 @@ class Profile:
         """Between them these need every binary of a config."""
         axes = self._description.axes
         bound = {a.name: self.example[a.name] for a in axes if a.role is not Role.FREE}
-        for shape in self.region.specialisations():
+        for shape in self.ranges.specialisations():
             # A caller may derive a constexpr from a size, and then only sizes like the call's do.
-            for attempt in (shape, self.region.moved(shape, bound), self.example):
+            for attempt in (shape, self.ranges.changed(shape, bound), self.example):
                 arguments = self.maker(attempt)
                 if self._description.key_of(arguments) == self.key:
                     yield arguments
@@ -101,7 +101,7 @@ class Profile:
 
     def check_shapes(self) -> list[Shape]:
         """A tiny shape, two larger ones, and more if pruning would leave a config out."""
-        samples = self.region.samples(_SAMPLES)
+        samples = self.ranges.samples(_SAMPLES)
         marks = [0, len(samples) // 4, len(samples) // 2]
         space = self._description.space
         shapes: list[Shape] = []
