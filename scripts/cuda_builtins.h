@@ -31,6 +31,8 @@ __device__ T max(T, T);
 template <typename T>
 __device__ T __ldg(const T*);
 template <typename T>
+__device__ T __ldcg(const T*);
+template <typename T>
 __device__ T atomicMin(T*, T);
 template <typename T>
 __device__ T __shfl_sync(unsigned, T, int);

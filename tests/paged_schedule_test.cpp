@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "base/numbers.hpp"
+#include "family/sampler.hpp"
 #include "ops/paged_attention/family.hpp"
 #include "ops/paged_attention/op.hpp"
 #include "support/support.hpp"
@@ -169,6 +170,18 @@ TEST(PagedSchedule, TheTunersBatchesHaveTheirShapesSizes) {
   EXPECT_THAT(lengths.kv_lens, testing::ElementsAre(1100, 540, 821, 351));
   // A graph's padding.
   EXPECT_EQ(TypicalLengths(Shape{4, 8, 8, 2, 128, 1, 1100, 0}).query_starts.back(), 4);
+}
+
+TEST(PagedSchedule, TheTunerMostlyDrawsSmallGroupsOfHeads) {
+  ShapeSampler sampler(paged_family({{"head_dim", 128}}), 1);
+  int small_groups = 0;
+  for (int i = 0; i < 1000; ++i) {
+    const PagedBatch batch = paged_batch(sampler.anywhere());
+    ASSERT_EQ(batch.heads % batch.kv_heads, 0);
+    small_groups += batch.heads <= 8 * batch.kv_heads ? 1 : 0;
+  }
+  // As in most models.
+  EXPECT_GT(small_groups, 550);
 }
 
 }  // namespace

@@ -128,6 +128,7 @@ struct Problem : Results {
   const int* block_table;
   long long block_table_stride;
   int block_table_columns;
+  int sequences;
 
   /// For each head, or null.
   const void* sinks;

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
 
   if (producer >= 0) {
     if constexpr (kMoveRegisters) shrink_producer<kConsumers>();
-    // Consumers touch global memory only for a tile, so they need not wait themselves.
+    // Consumers depend on global memory only for a tile, so they need not wait themselves.
     wait_for_previous_kernel();
     let_next_kernel_start();
     if (producer < 2) {
@@ -42,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     }
   } else {
     if constexpr (kMoveRegisters) grow_consumer<kConsumers>();
+    if (warp < 2) prefetch_first_step(warp == 0 ? k : v, problem);
     Consumer(problem, warp).run();
   }
 }

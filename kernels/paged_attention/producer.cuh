@@ -105,4 +105,28 @@ __device__ inline void produce_pages(const TensorMap& map, int offset, KeyRing r
   });
 }
 
+/// For a whole warp that has nothing to do yet: asks L2 for the keys or values of the block's first
+/// step, if no other tile reads them. It does not wait for the kernel before, so what it reads may
+/// be stale or anything at all. That only wastes the request.
+__device__ inline void prefetch_first_step(const TensorMap& map, const Problem& problem) {
+  // Past L1, where a stale word would stay for the loads that count.
+  const auto peek = [](const int& word) { return static_cast<u32>(__ldcg(&word)); };
+  const Job& job = problem.jobs[blockIdx.x];
+  const u32 sequence = peek(job.sequence);
+  const u32 key = peek(job.top_step) * BLOCK_N + lane_index() * problem.box_tokens;
+  const u32 keys = peek(job.keys);
+  const u32 shares_keys = peek(job.shares_keys);
+  const int head = static_cast<int>(peek(job.head) / problem.group);
+  const u32 index = key / problem.page_tokens;
+  if (shares_keys == 0 && lane_index() < problem.step_boxes && key < keys &&
+      sequence < problem.sequences && index < problem.block_table_columns) {
+    const int page = __ldcg(problem.block_table + sequence * problem.block_table_stride + index);
+    const int token = static_cast<int>(key - index * problem.page_tokens);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box)
+      prefetch_box(map, {first_feature(box), head, token, page});
+  }
+  __syncwarp();
+}
+
 }  // namespace paged_kernel

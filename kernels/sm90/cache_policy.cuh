@@ -32,4 +32,9 @@ __device__ inline void prefetch_box(const TensorMap& map, const int (&at)[3]) {
                "r"(at[0]), "r"(at[1]), "r"(at[2]));
 }
 
+__device__ inline void prefetch_box(const TensorMap& map, const int (&at)[4]) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+}
+
 }  // namespace sm90

@@ -1,7 +1,6 @@
 #include "ops/paged_attention/family.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/fail.hpp"
 
@@ -17,7 +16,9 @@ void check(PointView x) {
 }
 
 void mend(Point& x) {
-  x[kKvHeads] = std::gcd(x[kHeads], x[kKvHeads]);
+  // The next divisor down. The greatest common one would leave most draws with one or two.
+  x[kKvHeads] = std::min(x[kKvHeads], x[kHeads]);
+  while (x[kHeads] % x[kKvHeads] != 0) --x[kKvHeads];
   x[kTokens] = std::clamp(x[kTokens], x[kSequences] - 1 + x[kQueries], x[kSequences] * x[kQueries]);
   x[kKeys] = std::max(x[kKeys], x[kQueries]);
 }
@@ -46,6 +47,7 @@ FamilyDescriptor descriptor() {
       .plotted = {kTokens, kKeys}};
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a test would fail at once.
 const Family::Kind kFamily = register_family(descriptor());
 
 }  // namespace

@@ -214,6 +214,7 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
   problem.block_table = x.block_table;
   problem.block_table_stride = stride_or(x.block_table_stride, x.block_table_columns);
   problem.block_table_columns = static_cast<int>(x.block_table_columns);
+  problem.sequences = scheduling_.sequences;
   problem.sinks = x.sinks;
   problem.float_sinks = x.sinks_type == DataType::fp32 ? 1 : 0;
   problem.group = static_cast<int>(batch_.heads / batch_.kv_heads);
@@ -225,8 +226,8 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
   problem.window = scheduling_.window;
   problem.cap_scale = capped ? static_cast<float>(scale / x.soft_cap) : 0;
   problem.scale = static_cast<float>((capped ? x.soft_cap : scale) * std::numbers::log2e);
-  // At head size 96 neighbouring heads share lines.
-  problem.evict = batch_.head_dim % sm90::kBoxK == 0 ? 1 : 0;
+  // Not where neighbouring heads share lines, as packed ones of size 96 do.
+  problem.evict = filled(x.k_strides, batch_, x.page_size).head % sm90::kBoxK == 0 ? 1 : 0;
 
   const int plain_keys = problem.window - problem.tile_tokens - variant_.block_n + 2;
   problem.plain_keys = capped ? 0 : std::max(plain_keys, 0);
@@ -243,9 +244,9 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
                 cache_map(x.k_cache, x.k_strides, batch_, x, box_tokens),
                 cache_map(x.v_cache, x.v_strides, batch_, x, box_tokens), problem);
 
-  // Enough for a tile in two parts to be merged in one pass.
-  const auto layers = static_cast<unsigned>(
-      ceil_div(variant_.block_m * batch_.head_dim, 64LL * paged_kernel::kMergeThreads));
+  // The merge's blocks crowd onto the first SMs that are free. Two for each slot, the most that the
+  // GPU holds at once, spread the work of large tiles.
+  const unsigned layers = variant_.block_m > sm90::kSlabRows ? 2 : 1;
   merge.launch({2 * blocks, layers}, stream, results,
                problem.jobs + paged_kernel::job_of_slot(scheduling_.blocks, 0), variant_.block_m,
                variant_.head_dim);

@@ -66,17 +66,18 @@ std::vector<PagedVariant> paged_space(const Device& device, int head_dim) {
     }
   };
   if (head_dim == 64) {
-    add(64, {64}, 4);
+    add(64, {64, 128}, 4);
     add(128, {128}, 4);
-    add(192, {64, 96, 112}, 4);
+    add(192, {64, 112, 128}, 4);
   } else if (head_dim == 256) {
     add(64, {32, 64}, 4);
     add(128, {64, 80}, 2);
   } else {
     add(64, {64}, 3);
-    add(128, {96}, 3);
+    add(128, {64}, 4);
     add(128, {128, 144}, 2);
-    add(192, {head_dim == 96 ? 96 : 64}, head_dim == 96 ? 2 : 3);
+    if (head_dim == 96) add(192, {96}, 2);
+    if (head_dim == 128) add(192, {64, 80}, 3);
   }
   return space;
 }
