@@ -9,8 +9,8 @@ SECONDS ?= 600
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm sanitize \
-  fuzz races lint format setup configure configure-python install clean
+.PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
+  bench-paged sanitize fuzz races lint format setup configure configure-python install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -58,12 +58,13 @@ bench-engine: configure-python
 	python3 benchmarks/render.py
 
 # PYTHON must have vLLM.
-bench-vllm: PYTHON ?= python3
-bench-vllm: setup
+bench-vllm bench-paged: PYTHON ?= python3
+bench-vllm bench-paged: setup
 	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
 	  $(CMAKE_FLAGS) --log-level=WARNING
 	cmake --build $(BUILD)/vllm -j $(JOBS) --target wavetune_python
-	PYTHONPATH=$(abspath $(BUILD))/vllm/python$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/vllm_bench.py $(ARGS)
+	PYTHONPATH=$(abspath $(BUILD))/vllm/python$${PYTHONPATH:+:$$PYTHONPATH} \
+	  $(PYTHON) benchmarks/$(@:bench-%=%)_bench.py $(ARGS)
 	python3 benchmarks/render.py
 
 sanitize: configure

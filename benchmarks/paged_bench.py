@@ -1,6 +1,7 @@
 """Times paged attention beside vLLM's FlashAttention-3, on batches with uneven lengths.
 
-Each candidate is a CUDA graph of back-to-back calls, as the layers of a step make them. Every call
+Each candidate is a CUDA graph of calls, as the layers of a step make them. A small kernel runs
+before each call, so that none overlaps the one before, and its own time is taken off. Every call
 reads other pages, scattered over a large cache in vLLM's layout, and L2 is emptied before each
 replay. Both sides schedule their work outside the timing, as an engine does once for all layers.
 """
@@ -12,12 +13,12 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from result_files import RESULTS, gpu_folder_name, write_rows
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
 from wavetune import torch as ops
@@ -25,10 +26,12 @@ from wavetune._torch import paged
 
 PAGE_SIZE = 16
 CACHE_BYTES = 8 << 30
+LONGEST = 131072
 # vLLM lets FlashAttention-3 choose its splits, except in a graph, where it asks for up to 32.
 GRAPH_TOKENS, GRAPH_SPLITS = 512, 32
 
-Call = Callable[[torch.Tensor], object]
+# From the number of a call in its graph to the output.
+Call = Callable[[int], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -87,13 +90,14 @@ def batches(seed: int) -> Iterator[Batch]:
         chunks = prompts(between(128 * 2.8**size, 128 * 2.8 ** (size + 1)))
         yield Batch(layer, "mixed", decodes(between(4, 128)) + chunks)
     for layer in LAYERS[:3]:
-        yield Batch(layer, "decode", [(1, 131072)])
+        yield Batch(layer, "decode", [(1, LONGEST)])
 
 
 class Bench:
     def __init__(self) -> None:
         self.memory = torch.randn(CACHE_BYTES // 2, dtype=torch.bfloat16, device="cuda")
         self.other_data = torch.zeros(32 << 20, device="cuda")
+        self.small = torch.zeros(1024, device="cuda")
         self.pool = torch.cuda.graph_pool_handle()
 
     def bind(self, batch: Batch) -> None:
@@ -121,21 +125,33 @@ class Bench:
         order, total = torch.randperm(pages, **indices), int(counts.sum())
         self.tables = [order[(places + call * total) % pages] for call in range(calls)]
 
-    def plan(self) -> ops.PagedPlan:
+    def plan(self, **limits: int) -> ops.PagedPlan:
         layer = self.layer
         return ops.paged_attention_plan(
             self.starts, self.kv_lens, tokens=len(self.q), heads=layer.heads,
-            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window, **self.limits,
+            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window,
+            **self.limits | limits,
         )  # fmt: skip
+
+    def plan_for_any_lengths(self) -> ops.PagedPlan:
+        """As an engine captures it: on one key each, knowing only the batch's size and whether it
+        is all decodes."""
+        max_q_len = 1 if self.limits["max_q_len"] == 1 else len(self.q)
+        kv_lens = self.kv_lens.clone()
+        self.kv_lens.fill_(1)
+        plan = self.plan(max_q_len=max_q_len, max_kv_len=LONGEST)
+        self.kv_lens.copy_(kv_lens)
+        return plan
 
     def each_config(self) -> dict[str, Call]:
         plans = paged.with_each_config(self.plan(), self.starts, self.kv_lens)
         return {f"config {i}": self.ours(plan) for i, plan in enumerate(plans)}
 
     def ours(self, plan: ops.PagedPlan) -> Call:
-        return lambda table: ops.paged_attention(
-            self.q, self.k, self.v, table, self.starts, self.kv_lens, window=self.layer.window,
-            soft_cap=self.layer.soft_cap, sinks=self.sinks, out=self.out, plan=plan, **self.limits,
+        return lambda i: ops.paged_attention(
+            self.q, self.k, self.v, self.tables[i], self.starts, self.kv_lens, sinks=self.sinks,
+            window=self.layer.window, soft_cap=self.layer.soft_cap, out=self.out, plan=plan,
+            **self.limits,
         )  # fmt: skip
 
     def fa3(self, splits: int) -> Call:
@@ -147,20 +163,38 @@ class Bench:
             self.kv_lens, cu_seqlens_q=self.starts, page_size=PAGE_SIZE,
             has_softcap=bool(layer.soft_cap), **shared,
         )  # fmt: skip
-        return lambda table: flash_attn_varlen_func(
+        return lambda i: flash_attn_varlen_func(
             self.q, self.k, self.v, max_q_len, self.starts, max_kv_len, seqused_k=self.kv_lens,
-            block_table=table, softcap=layer.soft_cap or 0.0, s_aux=self.sinks, out=self.out,
-            scheduler_metadata=metadata, fa_version=3, **shared,
+            block_table=self.tables[i], softcap=layer.soft_cap or 0.0, s_aux=self.sinks,
+            out=self.out, scheduler_metadata=metadata, fa_version=3, **shared,
         )  # fmt: skip
 
+    def cudnn(self) -> Call:
+        """For one decode. PyTorch gives cuDNN no pages, so it gets dense copies."""
+        caches = [
+            [cache[table[0]].flatten(0, 1).transpose(0, 1)[None] for cache in (self.k, self.v)]
+            for table in self.tables
+        ]
+
+        def call(i: int) -> torch.Tensor:
+            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+                return torch.nn.functional.scaled_dot_product_attention(
+                    self.q[:, :, None], *caches[i], enable_gqa=True
+                )[:, :, 0]
+
+        return call
+
     def peers(self) -> dict[str, Call]:
-        in_graph = {"fa3_graph": self.fa3(GRAPH_SPLITS)} if len(self.q) <= GRAPH_TOKENS else {}
-        return {"fa3": self.fa3(0), **in_graph}
+        peers = {"fa3": self.fa3(0)}
+        if len(self.q) <= GRAPH_TOKENS:
+            peers["fa3_graph"] = self.fa3(GRAPH_SPLITS)
+        if len(self.q) == 1 and self.limits["max_kv_len"] == LONGEST:
+            peers["cudnn"] = self.cudnn()
+        return peers
 
     def result(self, call: Call) -> torch.Tensor:
         self.out.fill_(torch.nan)
-        call(self.tables[0])
-        return self.out.float()
+        return call(0).float()
 
     def require_agreement(self, calls: dict[str, Call]) -> None:
         wanted = self.result(calls["fa3"])
@@ -169,17 +203,19 @@ class Bench:
             if not error < 0.02:
                 raise RuntimeError(f"a row of {name} is {error:.3f} off FlashAttention-3's")
 
-    def capture(self, call: Call) -> torch.cuda.CUDAGraph:
+    def capture(self, call: Callable[[int], object]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(self.pool)
-        for table in self.tables:
-            call(table)
+        for i in range(len(self.tables)):
+            self.small.add_(1)
+            call(i)
         graph.capture_end()
         self.last_graph = graph  # A pool lasts only as long as one of its graphs.
         return graph
 
     def time_us(self, graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, float]:
         """The median for one call. The graphs take turns, in a new order in each round."""
+        graphs = graphs | {"nothing": self.capture(lambda _: None)}
         events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in graphs}
         for _ in range(rounds + 1):
             for name in random.sample(list(graphs), len(graphs)):
@@ -190,12 +226,12 @@ class Bench:
                 end.record()
                 events[name].append(pair)
         torch.cuda.synchronize()
-        return {
-            name: statistics.median(a.elapsed_time(b) for a, b in pairs[1:])
-            * 1e3
-            / len(self.tables)
+        graph_ms = {
+            name: statistics.median(start.elapsed_time(end) for start, end in pairs[1:])
             for name, pairs in events.items()
         }
+        nothing_ms = graph_ms.pop("nothing")
+        return {name: (ms - nothing_ms) * 1e3 / len(self.tables) for name, ms in graph_ms.items()}
 
 
 def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:
@@ -207,11 +243,16 @@ def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:
     calls |= (configs := bench.each_config())
     calls |= (peers := bench.peers())
     bench.require_agreement(calls)
-    calls["plan"] = lambda _: plan.update(bench.starts, bench.kv_lens)
-    times = bench.time_us({name: bench.capture(call) for name, call in calls.items()}, rounds)
-    times["oracle"] = min(times[name] for name in ("wavetune", "default", *configs))
+    graphs = {name: bench.capture(call) for name, call in calls.items()}
+    early_plan = bench.plan_for_any_lengths()
+    graphs["replayed"] = bench.capture(replayed := bench.ours(early_plan))
+    early_plan.update(bench.starts, bench.kv_lens)
+    bench.require_agreement({"fa3": peers["fa3"], "replayed": replayed})
+    graphs["plan"] = bench.capture(lambda _: plan.update(bench.starts, bench.kv_lens))
+    times = bench.time_us(graphs, rounds)
+    times["oracle"] = min(times[name] for name in ("wavetune", "default", "replayed", *configs))
     times["vendor"] = min(times[name] for name in peers)
-    columns = "wavetune", "default", "oracle", "vendor", "plan", *peers
+    columns = "wavetune", "default", "oracle", "vendor", "replayed", "plan", *peers
     return {
         "model": layer.model, "phase": batch.phase, "heads": layer.heads,
         "kv_heads": layer.kv_heads, "head_dim": layer.head_dim, "window": layer.window or 0,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import engine_figures
 import kernel_figures
+import paged_figures
 import vllm_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
@@ -201,6 +202,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "gemm": kernel_figures.gemm,
     "grouped_gemm": kernel_figures.grouped_gemm,
     "attention": kernel_figures.attention,
+    "paged_attention": paged_figures.paged_attention,
     "first_token": kernel_figures.first_token,
     "engines": engine_figures.engines,
     "vllm": vllm_figures.steps,
@@ -221,7 +223,8 @@ FIGURES: dict[str, Callable[[], str]] = {
 
 def main() -> int:
     stale = []
-    for page in (ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/serving.md"):
+    for name in ("README.md", "docs/attention.md", "docs/results.md", "docs/serving.md"):
+        page = ROOT / name
         old = page.read_text()
         new = re.sub(
             r"<!-- (\w+) -->\n.*?<!-- /\1 -->",
