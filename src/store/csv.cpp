@@ -188,6 +188,10 @@ bool CsvReader::next() {
   return true;
 }
 
+bool CsvReader::next_if_sound() try { return next(); } catch (const InputError&) {
+  return false;
+}
+
 std::optional<std::int64_t> CsvReader::try_integer(std::size_t column) const {
   const std::string text = with_decimal_point(cells_[column]);
   const std::size_t exponent = text.find_first_of("eE");
@@ -215,7 +219,7 @@ char CsvReader::decimal_mark(std::size_t column) const {
   std::set<char> proven;
   std::set<char> open;
   bool integers = false;
-  while (rows.next()) {
+  while (rows.next_if_sound()) {
     const std::string_view text = rows.text(column);
     const std::size_t last = text.find_last_of(".,");
     if (last == std::string_view::npos) {

@@ -29,6 +29,8 @@ class CsvReader {
 
   /// Moves to the next row. False at the end.
   bool next();
+  /// For looking ahead: also false at a damaged row, which is left for `next` to report.
+  bool next_if_sound();
 
   [[nodiscard]] std::string_view text(std::size_t column) const { return cells_[column]; }
   [[nodiscard]] std::optional<std::int64_t> try_integer(std::size_t column) const;

@@ -70,7 +70,7 @@ Columns result_columns(CsvReader reader, const Columns& shape, const Columns& pa
   Keys configs;
   std::vector<Candidate> candidates;
   for (const std::size_t column : doubtful) candidates.push_back({column, {}});
-  while (shapes.size() * (doubtful.size() + 2) < kMostCells && reader.next()) {
+  while (shapes.size() * (doubtful.size() + 2) < kMostCells && reader.next_if_sound()) {
     shapes.push_back(key_of(reader, shape));
     configs.push_back(key_of(reader, parameters));
     for (Candidate& candidate : candidates) {
