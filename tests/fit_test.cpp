@@ -3,6 +3,7 @@
 #include "family/sampler.hpp"
 #include "family/tiling.hpp"
 #include "fit/baselines.hpp"
+#include "fit/suspect_rows.hpp"
 #include "select/prepared_table.hpp"
 #include "store/table_file.hpp"
 #include "support/support.hpp"
@@ -155,6 +156,79 @@ TEST(WaveFit, AConfigIsNotPickedNearWhereItFailed) {
   const Selector after = make_selector(fit(recording));
   for (std::int64_t m = 2049; m < 20000; m += 97) {
     ASSERT_NE(after.configs()[after.select(GemmShape{m, 8192, 4096}).config], favourite);
+  }
+}
+
+TEST_P(OnH100, AccidentsAreSetAsideAndCleanRowsAreNot) {
+  const Recording clean = read_shipped(GetParam(), "scatter");
+  Recording recording = clean;
+  EXPECT_EQ(set_aside_suspect_rows(recording), "");
+  Random random(7);
+  for (Trial& trial : recording.trials) {
+    for (Timing& timing : trial.timings) {
+      const double luck = random.uniform();
+      const double factor = luck < 0.01 ? random.log_uniform(10, 1000) : luck < 0.06 ? INFINITY : 1;
+      timing.latency_us =
+          static_cast<float>(timing.latency_us * (luck < 0.005 ? 1 / factor : factor));
+    }
+  }
+  EXPECT_THAT(set_aside_suspect_rows(recording),
+              AllOf(HasSubstr("times that are far"), HasSubstr("]: inf us")));
+  const Recording llm = read_shipped(GetParam(), "llm");
+  EXPECT_LE(score(fit(recording), llm).geomean, score(fit(clean), llm).geomean + 0.005);
+}
+
+/// The failures that stay when `fails` says where there are any.
+std::size_t failures_kept(const std::function<bool(const Shape&, std::size_t config)>& fails) {
+  Recording recording = toy_recording(132, 300);
+  for (Trial& trial : recording.trials) {
+    for (Timing& timing : trial.timings) {
+      if (fails(trial.shape, timing.config)) timing.latency_us = INFINITY;
+    }
+  }
+  set_aside_suspect_rows(recording);
+  std::size_t kept = 0;
+  for (const Trial& trial : recording.trials)
+    kept += std::ranges::count_if(trial.timings, &Timing::failed);
+  return kept;
+}
+
+TEST(SuspectRows, FailuresWithAPatternAreBelieved) {
+  const std::vector<Shape> shapes = toy_recording(132, 300).shapes();
+  const auto odd = [](const Shape& shape) { return shape[2] / 64 % 10 == 3; };
+  const std::size_t odd_shapes = std::ranges::count_if(shapes, odd);
+  for (const std::size_t configs : {1, 3, 5}) {
+    EXPECT_EQ(
+        failures_kept([&](const Shape& shape, std::size_t c) { return c < configs && odd(shape); }),
+        configs * odd_shapes);
+  }
+  EXPECT_EQ(failures_kept(
+                [&](const Shape& shape, std::size_t c) { return c == 2 && shape == shapes[9]; }),
+            1);
+  EXPECT_EQ(
+      failures_kept([&](const Shape& shape, std::size_t c) { return c > 0 && shape == shapes[9]; }),
+      0);
+
+  const auto large = [](const Shape& shape) { return shape[0] > 2048; };
+  Random random(1);
+  EXPECT_NEAR(failures_kept([&](const Shape& shape, std::size_t c) {
+                return random.uniform() < 0.05 || (c == 5 && large(shape));
+              }),
+              std::ranges::count_if(shapes, large), 5);
+}
+
+TEST(WaveFit, AConfigIsNotTrustedFarFromWhereItWasMeasured) {
+  Recording recording = toy_recording(132, 300);
+  for (Trial& trial : recording.trials) {
+    trial.timings[5].latency_us *= 0.7F;
+    if (trial.shape[2] > 1024) trial.timings.pop_back();
+  }
+  const Selector selector = make_selector(fit(recording));
+  const auto picked = [&](std::int64_t m, std::int64_t k) {
+    return to_string(selector.configs()[selector.select(GemmShape{m, 8192, k}).config]);
+  };
+  for (const std::int64_t m : {1000, 3000, 8000}) {
+    EXPECT_NE(picked(m, 12288), to_string(recording.configs[5]));
   }
 }
 

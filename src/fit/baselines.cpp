@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "family/shapes.hpp"
 #include "fit/fit.hpp"
+#include "fit/nearness.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -24,13 +24,6 @@ Picker fixed_config(const Recording& train, const Recording& scored) {
   return [config](const Shape&) { return config; };
 }
 
-std::vector<double> log_coordinates(const Family& family, const Shape& shape) {
-  std::vector<double> logs;
-  for (const std::int64_t value : point_of(family, shape))
-    logs.push_back(std::log1p(static_cast<double>(value)));
-  return logs;
-}
-
 /// The best config of the profiled shape that is nearest in the logs of its dimensions.
 Picker nearest_shape(const Recording& train, const Recording& scored) {
   using Known = std::pair<std::vector<double>, std::optional<std::size_t>>;
@@ -38,17 +31,13 @@ Picker nearest_shape(const Recording& train, const Recording& scored) {
   std::vector<Known> known;
   for (const Trial& trial : train.trials) {
     if (const auto best = trial.best()) {
-      known.emplace_back(log_coordinates(train.family, trial.shape), matches[best->config]);
+      known.emplace_back(log_point(train.family, trial.shape), matches[best->config]);
     }
   }
   return [family = train.family, known = std::move(known)](const Shape& shape) {
-    const std::vector<double> here = log_coordinates(family, shape);
-    const auto nearest = std::ranges::min_element(known, {}, [&](const Known& there) {
-      double distance = 0;
-      for (std::size_t i = 0; i < here.size(); ++i)
-        distance += std::pow(here[i] - there.first[i], 2);
-      return distance;
-    });
+    const std::vector<double> here = log_point(family, shape);
+    const auto nearest = std::ranges::min_element(
+        known, {}, [&](const Known& there) { return squared_distance(here, there.first); });
     return nearest == known.end() ? std::nullopt : nearest->second;
   };
 }

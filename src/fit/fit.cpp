@@ -6,11 +6,14 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "family/shapes.hpp"
+#include "fit/far_wins.hpp"
 #include "fit/portfolio.hpp"
 #include "fit/scoring.hpp"
+#include "fit/suspect_rows.hpp"
 #include "fit/wave_fit.hpp"
 
 namespace wavetune::detail {
@@ -40,8 +43,16 @@ std::vector<double> trial_weights(const Recording& recording, const Workload& wo
 void fit_wave(Table& table, const Recording& all, const FitOptions& options) {
   const Recording recording = with_contenders(all, kContenderSlowdown);
   const std::vector<double> weights = trial_weights(recording, options.workload);
-  Portfolio portfolio = choose_portfolio(recording, fit_curves(recording, table.device, weights),
-                                         weights, options.max_configs);
+  std::vector<core::Curve> curves = fit_curves(recording, table.device, weights);
+  if (const auto wins = far_wins(recording, curves); !wins.empty()) {
+    curves = fit_curves(with_assumed_losses(recording, wins), table.device, weights);
+    // A curve may not bend that far. Unless most are like that, its config goes.
+    const std::vector<Config> modest = modest_configs(recording, far_wins(recording, curves));
+    if (modest.size() < curves.size() && 2 * modest.size() > curves.size()) {
+      return fit_wave(table, recording.with_configs(modest), options);
+    }
+  }
+  Portfolio portfolio = choose_portfolio(recording, curves, weights, options.max_configs);
   for (const std::size_t c : portfolio.configs) table.configs.push_back(recording.configs[c]);
   table.model = std::move(portfolio.model);
 }
@@ -140,8 +151,9 @@ Table fit_table(const Recording& recording, const Device& device, const FitOptio
 
 Table fit_and_cross_validate(const Recording& recording, const Device& device,
                              const FitOptions& options, const FitProgress& progress) {
-  Table table = fit_table(recording, device, options);
-  const Recording pinned = with_pins(recording, options.pins);
+  Recording pinned = with_pins(recording, options.pins);
+  if (const std::string rows = set_aside_suspect_rows(pinned); !rows.empty()) log_warning(rows);
+  Table table = fit_table(pinned, device, options);
   std::size_t fits_done = 0;
   const Score score = summarise(cross_validate(pinned, [&](const Recording& part) {
     if (progress) progress(++fits_done, kFolds + 1);

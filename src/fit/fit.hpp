@@ -29,7 +29,8 @@ Table fit_table(const Recording& recording, const Device& device, const FitOptio
 
 using FitProgress = std::function<void(std::size_t fits_done, std::size_t fits)>;
 
-/// `fit_table`, with a held-out score from fitting again without each fifth of the shapes.
+/// `fit_table` without the suspect rows, which it names on standard error. The held-out score comes
+/// from fitting again without each fifth of the shapes.
 Table fit_and_cross_validate(const Recording& recording, const Device& device,
                              const FitOptions& options, const FitProgress& progress = {});
 

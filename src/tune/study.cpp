@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "fit/fit.hpp"
+#include "fit/suspect_rows.hpp"
 #include "select/prepared_table.hpp"
 #include "tune/anchor_planner.hpp"
 #include "tune/race_planner.hpp"
@@ -73,12 +74,14 @@ void Study::observe(const Shape& shape, std::span<const std::size_t> configs,
   journal_.add(shape, configs, latencies_us);
 }
 
-Table Study::fit() const {
-  const Recording recording = journal_.recording(inputs_.ready);
+Table Study::fit(std::string* set_aside) const {
+  Recording recording = journal_.recording(inputs_.ready);
   if (recording.trials.empty()) {
     if (inputs_.prior) return table_of(*inputs_.prior);
     reject("nothing could be measured: no shape in range fits the memory limit and the budget");
   }
+  const std::string suspects = set_aside_suspect_rows(recording);
+  if (set_aside != nullptr) *set_aside = suspects;
   Table table = fit_table(recording, inputs_.subject.device, options_);
   table.provenance = inputs_.subject.provenance;
   return table;

@@ -35,7 +35,8 @@ class Study {
                std::span<const double> latencies_us);
 
   /// Of the admitted configs; before any measurement, the prior. Throws InputError without either.
-  [[nodiscard]] Table fit() const;
+  /// `set_aside` gets a message on the suspect rows that the fit left out, if any.
+  [[nodiscard]] Table fit(std::string* set_aside = nullptr) const;
 
   /// The share of the plan that is done; nothing if it simply runs until the time is up.
   [[nodiscard]] std::optional<double> share_done() const;
