@@ -35,6 +35,16 @@ TEST_F(Cli, SelectGivesOneRowForEachInputRowInOrder) {
   EXPECT_EQ(cli("select t.json --shapes /dev/stdin < s.csv").out, run.out);
 }
 
+TEST_F(Cli, RunningAgainAddsConfigs) {
+  std::vector<std::size_t> configs;
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_THAT(cli("tune gemm --device sim:h100 --budget 2s --recording r.csv").err,
+                HasSubstr("run again to add more"));
+    configs.push_back(parse(read_file("r.csv")).configs.size());
+  }
+  EXPECT_GT(configs[1], configs[0] * 3 / 2);
+}
+
 TEST_F(Cli, AFullLogDoesNotCostTheTable) {
   EXPECT_EQ(cli("fit train.csv.gz --family gemm --device h100 -o u.json 2>/dev/full").status, 0);
   EXPECT_EQ(read_file("u.json"), read_file("t.json"));

@@ -212,6 +212,7 @@ std::vector<double> Supervisor::measure(const Shape& shape, std::span<const std:
   const auto work = [&](const Configs& working) {
     const double start_s = clock_s();
     const std::vector<double> times_us = inner_->measure(shape, working, repeats);
+    note_cost(times_us, repeats, clock_s() - start_s);
     if (std::ranges::any_of(times_us, [](double time_us) { return time_us > kSkipped; })) {
       for (const auto& [config, failure] : inner_->failures())
         record_since(start_s, config, failure);
@@ -230,6 +231,15 @@ std::vector<double> Supervisor::measure(const Shape& shape, std::span<const std:
   }
   std::ranges::fill(latencies_us, kSkipped);
   return latencies_us;
+}
+
+void Supervisor::note_cost(std::span<const double> times_us, int repeats, double elapsed_s) {
+  if (times_us.empty() || std::ranges::max(times_us) >= kSkipped) return;
+  double overhead_s = elapsed_s / repeats;
+  for (const double time_us : times_us) overhead_s -= Costs{0}.run_s(time_us);
+  // The least, since making a shape's data or a hiccup only ever adds to it.
+  overhead_s /= static_cast<double>(times_us.size());
+  least_overhead_s_ = std::min(least_overhead_s_.value_or(overhead_s), overhead_s);
 }
 
 std::vector<std::string> Supervisor::notes() const {

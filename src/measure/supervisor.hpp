@@ -40,7 +40,10 @@ class Supervisor : public Candidates {
   [[nodiscard]] const Subject& subject() const override { return subject_; }
   [[nodiscard]] bool checks_together() const override { return inner_->checks_together(); }
   [[nodiscard]] bool fits(const Shape& shape) const override;
-  [[nodiscard]] Costs costs() const override { return costs_; }
+  /// What the candidates say, or more if every run so far has cost more.
+  [[nodiscard]] Costs costs() const override {
+    return {std::max(costs_.launch_s, least_overhead_s_.value_or(0))};
+  }
   [[nodiscard]] double clock_s() const override;
   [[nodiscard]] std::map<std::size_t, Failure> failures() const override;
   [[nodiscard]] std::vector<std::string> notes() const override;
@@ -66,6 +69,7 @@ class Supervisor : public Candidates {
   bool record(std::size_t config, const Failure& failure);
   /// Also takes the wait for a hung compile, since `since_s`, off the clock.
   void record_since(double since_s, std::size_t config, const Failure& failure);
+  void note_cost(std::span<const double> times_us, int repeats, double elapsed_s);
 
   CandidatesMaker start_;
   Policy policy_;
@@ -77,6 +81,7 @@ class Supervisor : public Candidates {
   Subject subject_;
   FaultLog log_;
   Costs costs_;
+  std::optional<double> least_overhead_s_;
   double lost_s_ = 0;
   /// The watchdog's thread records too.
   mutable std::mutex failures_mutex_;

@@ -129,7 +129,7 @@ void AnchorPlanner::tell(std::span<const double> latencies_us) {
   inputs_.journal.add(request.shape, request.configs, latencies_us);
   double cost_s = 0;
   for (const double latency_us : latencies_us)
-    cost_s += latency_us >= kSkipped ? 0 : inputs_.limits.costs.run_s(latency_us);
+    cost_s += latency_us >= kSkipped ? 0 : inputs_.limits.costs().run_s(latency_us);
   longest_s_ = std::max(longest_s_, cost_s);
 }
 

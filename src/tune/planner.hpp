@@ -33,7 +33,7 @@ class Planner {
 /// What measuring allows, and costs.
 struct Limits {
   std::function<bool(const Shape&)> fits = [](const Shape&) { return true; };
-  Costs costs;
+  std::function<Costs()> costs = [] { return Costs(); };
   /// The budget's clock.
   std::function<double()> clock_s = [] { return 0.0; };
 };

@@ -19,6 +19,7 @@ constexpr double kShapeShare = 0.004;
 constexpr double kLargestShare = 0.08;
 /// Single runs longer than this repeat to well within 1%.
 constexpr double kSteadyUs = 100;
+constexpr double kNegligibleS = 0.05;
 
 /// How much slower than the best a config may be forecast and still run.
 double margin(std::size_t tries) { return 1.08 + 2.5 / std::sqrt(static_cast<double>(tries + 1)); }
@@ -99,7 +100,7 @@ std::optional<Request> RacePlanner::first_round(Shape shape, double allowance_s)
     const bool surveying = forecast_->tries()[i] < kSurveyShapes;
     const bool needed = request.configs.size() < kFewestConfigs;
     if (turn > 1 && !needed && !surveying) continue;
-    cost_s += inputs_.limits.costs.run_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
+    cost_s += inputs_.limits.costs().run_s(times_us[i] == 0 ? 2 * best_us : times_us[i]);
     if (cost_s > allowance_s * (needed || surveying ? 10 : 1)) {
       if (needed) return std::nullopt;
       break;
@@ -111,7 +112,14 @@ std::optional<Request> RacePlanner::first_round(Shape shape, double allowance_s)
 
 std::optional<Request> RacePlanner::ask(double seconds_left) {
   constexpr int kMostRefusals = 50;
-  if (repeat_) return repeat_;
+  if (repeat_) {
+    const auto runs = static_cast<double>(repeat_->configs.size()) * repeat_->repeats;
+    if (runs * inputs_.limits.costs().run_s(0) <=
+        std::max(kLargestShare * seconds_left, kNegligibleS))
+      return repeat_;
+    repeat_.reset();
+    inputs_.journal.add(first_.shape, first_.configs, first_us_);
+  }
   const std::size_t measured = inputs_.journal.shape_count() - first_shape_count_;
   // However small the budget, a table needs one shape.
   const bool needs_a_shape = inputs_.journal.shape_count() == 0;

@@ -99,6 +99,8 @@ double SpeedMonitor::read() {
 
 void SpeedMonitor::check_speed(double end_s, bool last) {
   if (probes_.empty() || open_.requests.empty() || (!last && measurer_.clock_s() < due_s_)) return;
+  // Where each run costs much, a reading is not worth its part of the budget.
+  if (kProbes * measurer_.costs().launch_s > kShareOfTime * std::max(end_s, 10.0)) return;
   open_.reading = read();
   closed_.push_back(std::exchange(open_, {}));
   if (!readings_.empty()) repair(end_s);

@@ -47,12 +47,14 @@ class Run {
     measure();
     Recording recording;
     Table table;
+    std::string set_aside;
     // A table is made again without a config that is lost while it is scored.
     do {
       if (!options_.recording.empty()) recording = journal.recording(ready());
-      table = study_.fit();
+      table = study_.fit(&set_aside);
       score(table);
     } while (drop_new_failures());
+    if (!set_aside.empty()) warnings_.push_back(set_aside);
     std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
     if (journal.lost_some()) {
       warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",
@@ -142,9 +144,31 @@ class Run {
     }
   }
 
+  /// The first request is made before anyone knows what a run costs. So one config goes ahead, and
+  /// those for which the time will not do are skipped.
+  std::vector<double> carry_out(const Request& request, double end_s) {
+    std::span<const std::size_t> configs = request.configs;
+    if (std::exchange(cost_known_, true) || configs.size() == 1) {
+      return measurer_.measure(request.shape, configs, request.repeats);
+    }
+    std::vector<double> latencies_us =
+        measurer_.measure(request.shape, configs.first(1), request.repeats);
+    // A second is allowed in any case, as a table needs its first shape.
+    const double runs = std::max(end_s - measurer_.clock_s(), 1.0) / measurer_.costs().launch_s;
+    const double more =
+        std::clamp(runs / request.repeats, 1.0, static_cast<double>(configs.size() - 1));
+    std::ranges::copy(
+        measurer_.measure(request.shape, configs.subspan(1, static_cast<std::size_t>(more)),
+                          request.repeats),
+        std::back_inserter(latencies_us));
+    latencies_us.resize(configs.size(), kSkipped);
+    return latencies_us;
+  }
+
   void measure() {
     study_.set_limits({[this](const Shape& shape) { return measurer_.fits(shape); },
-                       measurer_.costs(), [this] { return measurer_.clock_s(); }});
+                       [this] { return measurer_.costs(); },
+                       [this] { return measurer_.clock_s(); }});
     SpeedMonitor monitor(measurer_, study_.journal(), kRepairShare * options_.budget_s);
     const double start_s = measurer_.clock_s();
     // A planner that refits shows what the two fits after it will take: much, with a long journal
@@ -160,8 +184,7 @@ class Run {
       if (!request) break;
       const double asked_s = measurer_.clock_s();
       longest_ask_s = std::max(longest_ask_s, asked_s - before_s);
-      const std::vector<double> latencies_us =
-          measurer_.measure(request->shape, request->configs, request->repeats);
+      const std::vector<double> latencies_us = carry_out(*request, end_s());
       monitor.note(*request, latencies_us, measurer_.clock_s() - asked_s);
       const std::size_t additions = study_.journal().additions();
       study_.tell(latencies_us);
@@ -211,11 +234,11 @@ class Run {
       const std::vector<double> times_us = forecast.times_us(*shape);
       const double best_us = least_known(times_us);
       std::vector<std::size_t> runners;
-      double cost_s = inputs.limits.costs.run_s(best_us) * 40 * repeats_for(best_us) / 3;
+      double cost_s = inputs.limits.costs().run_s(best_us) * 40 * repeats_for(best_us) / 3;
       for (std::size_t i = 0; i < ready().size(); ++i) {
         if (prune && times_us[i] > kHopeless * best_us && ready()[i] != picked) continue;
         runners.push_back(ready()[i]);
-        cost_s += inputs.limits.costs.run_s(times_us[i]);
+        cost_s += inputs.limits.costs().run_s(times_us[i]);
       }
       if (measurer_.clock_s() + 1.5 * cost_s > end_s) continue;
 
@@ -235,6 +258,7 @@ class Run {
   const TuneOptions& options_;
   const Subject& subject_;
   Study study_;
+  bool cost_known_ = false;
   std::vector<DroppedConfig> dropped_;
   std::vector<Failure::Kind> failure_kinds_;
   std::vector<std::string> warnings_;

@@ -1,6 +1,7 @@
 #include "measure/simulator/sim_measurer.hpp"
 
 #include "base/fail.hpp"
+#include "tune/journal.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -8,6 +9,7 @@ namespace {
 constexpr int kMostRegisters = 255;
 /// One config's share of a parallel compile.
 constexpr double kCompileS = 0.03;
+constexpr double kLoadS = 0.003;
 constexpr double kTimerNoise = 0.01;
 /// Change it with the simulator's behaviour, so that old journals are not built on.
 constexpr const char* kSimulatorVersion = "simulator-1";
@@ -49,6 +51,11 @@ SimMeasurer::SimMeasurer(const Family& family, std::string_view device,
 std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> configs,
                                                const KeepGoing& keep_going) {
   const Device& device = gpu_.device();
+  // What an earlier run has measured, it has compiled.
+  std::vector<bool> cached(subject_.configs.size());
+  for (const Trial& trial : Journal(subject_, false).recording(indices(cached.size())).trials) {
+    for (const Timing& timing : trial.timings) cached[timing.config] = true;
+  }
   std::vector<ConfigStatus> outcomes;
   std::size_t usable = 0;
   for (const std::size_t config : configs) {
@@ -65,7 +72,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
                          fmt::format("does not fit: {} registers, where a thread has {}",
                                      resources.registers, kMostRegisters)};
     } else {
-      simulated_s_ += kCompileS;
+      simulated_s_ += cached[config] ? kLoadS : kCompileS;
       if (!keep_going(++usable)) break;
     }
   }
