@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from wavetune import _core
 from wavetune._device import Device
 from wavetune._family import Family, family_of_fields
+
+
+class FrozenConfig(dict[str, Any]):
+    """Every pick of a config gives the same object, so it must not change. It is a dict so that it
+    can be pickled or written as JSON."""
+
+    def _refuse(self, *_values: object, **_named: object) -> NoReturn:
+        raise TypeError("a picked config cannot be changed; change dict(config) instead")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type[FrozenConfig], tuple[dict[str, Any]]]:
+        return type(self), (dict(self),)
 
 
 class Pick(NamedTuple):

@@ -19,9 +19,10 @@ using detail::table_of;
 class BoundSelector {
  public:
   explicit BoundSelector(const std::string& json) : selector_(Selector::from_json(json)) {
+    const nb::object frozen = nb::module_::import_("wavetune._selector").attr("FrozenConfig");
     nb::list configs;
     for (const Config& config : selector_.configs()) {
-      configs.append(nb::steal(PyDictProxy_New(to_python(config).ptr())));
+      configs.append(frozen(to_python(config)));
     }
     configs_ = nb::tuple(configs);
   }

@@ -85,6 +85,8 @@ def obstacle(arguments: tuple[Any, ...]) -> str | None:
             return "it has no backward pass; use torch.no_grad() or torch.inference_mode()"
     if torch.is_autocast_enabled() and arguments[0].dtype != torch.get_autocast_dtype("cuda"):
         return "autocast would change the dtype"
+    if torch.jit.is_tracing():
+        return "torch.jit.trace cannot record a kernel's launch; use torch.compile or torch.export"
     return None
 
 

@@ -268,6 +268,10 @@ def paged_attention(
 
 
 def _fall_back(reason: str, arguments: tuple[Any, ...]) -> None:
+    if torch.jit.is_tracing():
+        raise _core.Error(
+            "torch.jit.trace would fix the lengths of paged_attention; use torch.compile"
+        )
     paged_plain.attend(*arguments)
     dispatch.warn_once("paged_attention", reason)
 

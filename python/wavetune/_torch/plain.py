@@ -13,9 +13,9 @@ def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
 
 
 def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
-    *groups, rest = a.tensor_split(ends.tolist())
+    *groups, rest = a.tensor_split(ends.long().cpu())
     products = [rows @ weights.T for rows, weights in zip(groups, b, strict=True)]
-    return torch.cat([*products, rest.new_zeros(len(rest), b.shape[1])])
+    return torch.cat([*products, rest.new_zeros(rest.shape[0], b.shape[1])])
 
 
 def moe(
@@ -49,8 +49,11 @@ def attention(
     query_ranges: torch.Tensor | None = None,
 ) -> torch.Tensor:
     q_len, kv_len = q.shape[2], k.shape[2]
-    causal = causal and q_len > 1
-    if key_ranges is None and query_ranges is None and (not causal or q_len == kv_len):
+    # A trace would keep a choice that goes by the lengths, whatever lengths come later.
+    tracing = torch.jit.is_tracing()
+    causal = causal and (tracing or q_len > 1)
+    whole = key_ranges is None and query_ranges is None
+    if whole and (not causal or (not tracing and q_len == kv_len)):
         return functional.scaled_dot_product_attention(
             q, k, v, is_causal=causal, scale=scale, enable_gqa=True
         )

@@ -2,13 +2,15 @@
 
 import torch
 
-from wavetune._core import InputError
+from wavetune._core import Error, InputError
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def operands(**tensors: tuple[torch.Tensor, int]) -> list[torch.Tensor]:
     """Each comes with the number of axes that it must have, and returns with its last one dense."""
+    if torch.jit.is_tracing():
+        raise Error("torch.jit.trace cannot record a Triton kernel; use torch.compile")
     first_name, (first, _) = next(iter(tensors.items()))
     if first.dtype not in _DTYPES:
         raise InputError(f"{first_name} must be bfloat16, float16 or float32, not {first.dtype}")

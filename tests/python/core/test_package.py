@@ -1,5 +1,6 @@
 import csv
 import gzip
+import json
 import math
 import os
 import pickle
@@ -47,6 +48,26 @@ def test_fit_save_load_and_evaluate(gemm, data, tmp_path):
     assert score.shapes > 100
     assert gemm.held_out_score.geomean < 1.03
     assert (gemm.device.name, gemm.device.sms, gemm.family.kind) == ("h100", 132, "gemm")
+
+
+def test_a_picked_config_can_be_sent_and_saved_but_not_changed(gemm):
+    config = gemm.select(300, 4096, 4096)
+    assert pickle.loads(pickle.dumps(config)) == json.loads(json.dumps(config)) == dict(config)
+    for change in (config.clear, lambda: config.update(block_m=1), lambda: config.pop("block_m")):
+        with pytest.raises(TypeError, match="cannot be changed"):
+            change()
+
+
+def test_the_budget_holds_when_each_measurement_is_slow():
+    calls = []
+
+    def measure(shape, config):
+        calls.append(time.sleep(0.1))
+        return shape["rows"] / config["tile"] + 5
+
+    family = Family.custom({"rows": (1, 1000)}, blocks="cdiv(rows, tile)", loops="1")
+    wavetune.tune(measure, family, [{"tile": i} for i in range(1, 61)], "h100", budget_s=2)
+    assert 2 <= len(calls) <= 20
 
 
 @pytest.mark.parametrize("name", ["wave", "bilinear", "custom"])

@@ -75,6 +75,41 @@ def test_the_operators_agree_with_what_a_compiler_is_told():
         torch.testing.assert_close(compiled(*arguments), getattr(ops, op)(*arguments))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*cannot record")
+def test_a_trace_is_right_on_other_inputs_or_is_refused(monkeypatch):
+    def operands():
+        a, q = torch.randn(9, 8), torch.randn(2, 4, 3, 8)
+        x, w_gate_up, w_down, ids, weights = op_cases.moe_operands()
+        return {
+            "linear": (q, a),
+            "grouped_mm": (a, q[0], torch.randint(9, (4,)).sort().values),
+            "moe": (x, w_gate_up, w_down, torch.randint_like(ids, len(w_down)), weights),
+            "attention": (q, q[:, :2].sin(), q[:, :2].cos()),
+        }
+
+    for (op, first), second in zip(operands().items(), operands().values(), strict=True):
+        expected = getattr(ops, op)(*second)
+        with monkeypatch.context() as patch:
+            patch.setattr(dispatch, "_run", lambda *_: pytest.fail("a launch would be lost"))
+            traced = torch.jit.trace(getattr(ops, op), first, check_trace=False)
+        torch.testing.assert_close(traced(*second), expected)
+
+    def paged(q, cache, table, starts):
+        return ops.paged_attention(
+            q, cache, cache, table, starts, starts[1:], max_q_len=2, max_kv_len=2
+        )
+
+    batch = (
+        torch.randn(2, 1, 64),
+        torch.randn(1, 8, 1, 64),
+        torch.tensor([[0]]),
+        torch.tensor([0, 2]),
+    )
+    for function, arguments in (paged, batch), (kernels.gemm, (torch.ones(8, 8),) * 2):
+        with pytest.raises(wavetune.Error, match=r"torch\.jit\.trace"):
+            torch.jit.trace(function, arguments)
+
+
 def test_one_warning_for_each_cause(monkeypatch):
     monkeypatch.setattr(dispatch, "_warned", set())
     x = torch.randn(4, 8)
