@@ -2,7 +2,6 @@
 
 #include "cuda/compiler.hpp"
 #include "ops/operands.hpp"
-#include "ops/tables.hpp"
 #include "select/prepared_table.hpp"
 
 namespace wavetune::detail {
@@ -31,12 +30,8 @@ Runner::Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
       const auto [entry, is_new] = tables.try_emplace(table_name(op, choices.target));
       std::optional<OpTable>& found = entry->second;
       if (is_new && tuned) found = find_table(op, choices.target);
-      if (found) {
-        found->warn();
-        choices.table = found->selector;
-      } else {
-        choices.rule = op.default_rule(choices.target);
-      }
+      choices.table = found;
+      if (!found) choices.rule = op.default_rule(choices.target);
       choices.add(
           op, found ? found->selector.configs() : std::span<const Config>(choices.rule.configs));
     }
@@ -46,6 +41,8 @@ Runner::Runner(const Op& op, bool tuned, const std::optional<Selector>& table,
 void Runner::Choices::add(const Op& op, std::span<const Config> configs) {
   for (const Config& config : configs) {
     kernels.emplace_back().program = [this, i = variants.size()] {
+      // Only now, so that nobody hears of a table that they do not use.
+      if (table) table->warn();
       return variants[i].program(target);
     };
     variants.push_back(op.variant(config, target.traits));
@@ -54,8 +51,8 @@ void Runner::Choices::add(const Op& op, std::span<const Config> configs) {
 
 std::size_t Runner::Choices::pick(const Problem& problem) const {
   if (!table) return rule.pick(problem.point);
-  const PointView point(problem.point.data(), table->family().dimensions.size());
-  return PreparedTable::of(*table).pick_point(point, problem.list).config;
+  const PointView point(problem.point.data(), table->selector.family().dimensions.size());
+  return PreparedTable::of(table->selector).pick_point(point, problem.list).config;
 }
 
 std::size_t Runner::index_of(const Problem& problem) const {

@@ -9,6 +9,7 @@
 
 #include "cuda/driver.hpp"
 #include "ops/op.hpp"
+#include "ops/tables.hpp"
 #include "wavetune/selector.hpp"
 #include "wavetune/untuned.hpp"
 
@@ -72,7 +73,7 @@ class Runner {
   /// What serves one target.
   struct Choices {
     Target target;
-    std::optional<Selector> table;
+    std::optional<OpTable> table;
     DefaultRule rule;
     /// One of each for each config of the table, or else of the rule.
     std::vector<Variant> variants;

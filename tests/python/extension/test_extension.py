@@ -121,6 +121,19 @@ def test_an_op():
     assert len(set(wavetune._core.cache_folder().glob("cubins/*")) - cubins) == 1
 
 
+def test_another_gpus_table_is_warned_of_only_when_it_is_used():
+    # The fake GPU has an H100's SMs, and so gets its tables.
+    program = """
+import os
+from wavetune import _core
+os.dup2(1, 2)
+kernels = _core.Kernels(0, True)
+kernels.bind("gemm", "a b c m n k")(0, 1024, 2048, 4096, 1, 64, 64)
+"""
+    (warning,) = run(sys.executable, "-c", program, **FAKE_GPU).splitlines()
+    assert "gemm-h100.json was made for another GPU" in warning
+
+
 def test_the_op_on_a_gpu():
     if not Path("/dev/nvidiactl").exists():
         pytest.skip("no GPU")
