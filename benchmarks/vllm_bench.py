@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=models.TIMED, default=list(models.TIMED))
     parser.add_argument("--served", choices=models.TIMED, default=next(iter(models.TIMED)))
     parser.add_argument("--families", nargs="+", choices=models.SMALL, default=list(models.SMALL))
-    parser.add_argument("--rounds", type=int, default=3, help="of each server's load")
+    parser.add_argument("--rounds", type=int, default=2, help="of each server's load")
     parser.add_argument(
         "--uncompiled", action="store_true", help="for a vLLM that cannot compile on this PyTorch"
     )
