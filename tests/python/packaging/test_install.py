@@ -41,7 +41,11 @@ def run(root, tmp_path):
 
 
 JOB = """
-import json, pathlib, wavetune
+import importlib.metadata, json, pathlib, wavetune
+# Until they are turned on, the plug-ins need neither their engine nor PyTorch.
+for group in "vllm.general_plugins", "sglang.srt.plugins":
+    (plugin,) = importlib.metadata.entry_points(group=group)
+    plugin.load()()
 selector = wavetune.Selector.load("table.json")
 folder = pathlib.Path(wavetune.__file__).parent
 typed = all((folder / name).exists() for name in ("py.typed", "_core.pyi", "kernels/_gemm.py"))
