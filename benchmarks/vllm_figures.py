@@ -1,10 +1,12 @@
 """The figures of the vLLM plug-in."""
 
-import statistics
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from result_files import RESULTS, Row, read, table
 
+WAYS = {"stock": "stock", "wavetune": "WaveTune"}
 SERVED = {
     "total_token_throughput": "tokens a second, in and out",
     "median_ttft_ms": "first token, median, ms",
@@ -14,6 +16,7 @@ SERVED = {
     "p100_itl_ms": "between tokens, longest, ms",
     "median_e2el_ms": "whole request, median, ms",
     "p99_e2el_ms": "whole request, 99th percentile, ms",
+    "new_cache_files": "kernels that WaveTune compiled meanwhile",
 }
 
 Lines = Iterable[Sequence[str]]
@@ -39,17 +42,20 @@ def steps() -> str:
 
 
 def serve() -> str:
-    def lines(rows: list[Row]) -> Lines:
-        for model in dict.fromkeys(row["model"] for row in rows):
-            ways = [
-                [row for row in rows if (row["model"], row["way"]) == (model, way)]
-                for way in ("stock", "wavetune")
-            ]
-            for name, label in SERVED.items():
-                combine = max if name.startswith("p100") else statistics.median
-                yield model, label, *(f"{combine([float(r[name]) for r in w]):,.1f}" for w in ways)
-
-    return _for_each_gpu("vllm_serve", ["model", "", "stock", "WaveTune"], lines)
+    """Each load apart, as only the first meets a server that has just started."""
+    tables = []
+    for path in sorted(RESULTS.glob("*/vllm_serve.csv")):
+        rows = sorted(read(path), key=lambda row: (row["model"], int(row["round"]), row["way"]))
+        for model, group in groupby(rows, itemgetter("model")):
+            loads = list(group)
+            header = [f"{model}, {path.parent.name.upper()}"]
+            header += [f"load {int(load['round']) + 1}, {WAYS[load['way']]}" for load in loads]
+            lines = (
+                [label, *(f"{float(load[name]):,g}" for load in loads)]
+                for name, label in SERVED.items()
+            )
+            tables.append(table(header, lines))
+    return "\n\n".join(tables) or "Not measured."
 
 
 def agreement() -> str:
