@@ -205,6 +205,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "paged_attention": paged_figures.paged_attention,
     "first_token": kernel_figures.first_token,
     "engines": engine_figures.engines,
+    "vllm_headline": vllm_figures.headline,
     "vllm": vllm_figures.steps,
     "vllm_serve": vllm_figures.serve,
     "vllm_agreement": vllm_figures.agreement,

@@ -1,6 +1,7 @@
 """The figures of the vLLM plug-in."""
 
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from itertools import groupby
 from operator import itemgetter
 
@@ -16,7 +17,7 @@ SERVED = {
     "p100_itl_ms": "between tokens, longest, ms",
     "median_e2el_ms": "whole request, median, ms",
     "p99_e2el_ms": "whole request, 99th percentile, ms",
-    "new_cache_files": "kernels that WaveTune compiled meanwhile",
+    "new_cache_files": "new files in WaveTune's cache of kernels",
 }
 
 Lines = Iterable[Sequence[str]]
@@ -51,7 +52,7 @@ def serve() -> str:
             header = [f"{model}, {path.parent.name.upper()}"]
             header += [f"load {int(load['round']) + 1}, {WAYS[load['way']]}" for load in loads]
             lines = (
-                [label, *(f"{float(load[name]):,g}" for load in loads)]
+                [label, *(f"{Decimal(load[name]):,}" for load in loads)]
                 for name, label in SERVED.items()
             )
             tables.append(table(header, lines))

@@ -13,6 +13,7 @@ from cpu_engine import Engine
 from engine_cases import pretend_hopper, recorded, spy
 from vllm import envs
 from vllm.config import CUDAGraphMode
+from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method as moe_method
 from vllm.plugins import load_general_plugins
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
@@ -82,6 +83,15 @@ def test_logits_are_those_of_transformers(family, save, log, monkeypatch):
     assert ("left" in report) == (family == "qwen2_moe"), report
     assert_same_logits(engine, reference, heads_first=family == "llama")
     assert len(products) == 3 * int(report.partition("linear: took over ")[2].split()[0])
+
+
+def test_experts_keep_their_layout_where_vllm_prefers_flashinfer(save, log, monkeypatch):
+    """Its kernel would have the gate's rows and the up projection's change places."""
+    choice = moe_method.UnquantizedMoeBackend.FLASHINFER_CUTLASS, None
+    monkeypatch.setattr(moe_method, "select_unquantized_moe_backend", lambda moe_config: choice)
+    folder, reference = save("qwen3_moe")
+    assert_same_logits(Engine(folder), reference)
+    assert "moe: took over 2 layers" in log[0]
 
 
 def run_rank(folder, reference, rank, options):
