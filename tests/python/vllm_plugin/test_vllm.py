@@ -1,4 +1,5 @@
 # ruff: noqa: E402
+import gc
 import multiprocessing.connection
 import re
 
@@ -105,6 +106,8 @@ def test_two_ranks_give_the_logits_of_the_whole_model(save, options, monkeypatch
     monkeypatch.setenv("WAVETUNE_STRICT", "1")
     torch.set_num_threads(1)
     folder, reference = save("qwen3_moe")
+    # A child that collected an earlier test's process group would wait for threads that it lacks.
+    gc.collect()
     fork = multiprocessing.get_context("fork")
     ranks = [fork.Process(target=run_rank, args=(folder, reference, r, options)) for r in (0, 1)]
     for rank in ranks:
