@@ -13,6 +13,7 @@
 #include "tune/anchor_planner.hpp"
 #include "tune/search.hpp"
 #include "tune/shape_source.hpp"
+#include "tune/study.hpp"
 
 namespace wavetune::test {
 namespace {
@@ -63,6 +64,20 @@ TEST(Tuner, ASecondRunAddsNewShapesUnlessFreshOrTheKernelChanged) {
   TuneOptions fresh = budget(0.1);
   fresh.fresh = true;
   EXPECT_EQ(run_tuner(third, fresh).reused_shapes, 0);
+}
+
+TEST(Tuner, CompilesMoreIfAllThatTimeAllowedIsLost) {
+  ToyMeasurer measurer;
+  measurer.compile_s = 1;
+  const TuneOptions options = budget(0.1);
+  const std::size_t first = Study(measurer.subject(), options).candidates().front();
+  measurer.on_measure = [&](const Shape&) {
+    measurer.lost[first] = {Failure::Kind::fault, "faults"};
+  };
+  const TuneResult result = run_tuner(measurer, options);
+  EXPECT_EQ(result.dropped.at(0).config, measurer.subject().configs[first]);
+  EXPECT_NE(result.selector.configs().front(), measurer.subject().configs[first]);
+  EXPECT_THAT(result.warnings.at(0), HasSubstr("compile only 2 of 6 configs"));
 }
 
 TEST(Tuner, ResumesAfterAFailureAndATornLine) {

@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include <cstdint>
 #include <optional>
 
 #include "base/fail.hpp"

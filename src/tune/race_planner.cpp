@@ -30,7 +30,9 @@ RacePlanner::RacePlanner(const PlanInputs& inputs, Workload workload)
     : inputs_(inputs),
       source_(inputs_, std::move(workload)),
       first_shape_count_(inputs_.journal.shape_count()) {
-  if (inputs_.journal.recording(inputs_.ready).trials.size() >= kSurveyShapes) return;
+  const std::size_t known_shapes = inputs_.journal.recording(inputs_.ready).trials.size();
+  starts_empty_ = known_shapes == 0;
+  if (known_shapes >= kSurveyShapes) return;
   std::vector<Shape> draws;
   for (std::size_t i = 0; i < kSurveyDraws; ++i) {
     if (auto shape = source_.next()) draws.push_back(std::move(*shape));
@@ -122,7 +124,7 @@ std::optional<Request> RacePlanner::ask(double seconds_left) {
   }
   const std::size_t measured = inputs_.journal.shape_count() - first_shape_count_;
   // However small the budget, a table needs one shape.
-  const bool needs_a_shape = inputs_.journal.shape_count() == 0;
+  const bool needs_a_shape = starts_empty_ && measured == 0;
   if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !needs_a_shape)) return std::nullopt;
 
   refresh_forecast(seconds_left);

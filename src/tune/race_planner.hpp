@@ -27,6 +27,7 @@ class RacePlanner final : public Planner {
   const PlanInputs& inputs_;
   ShapeSource source_;
   std::size_t first_shape_count_;
+  bool starts_empty_ = false;
   std::vector<Shape> survey_;
 
   std::optional<Forecast> forecast_;

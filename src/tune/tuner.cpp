@@ -43,17 +43,30 @@ class Run {
     const Journal& journal = study_.journal();
     const std::size_t reused = journal.shape_count();
     check_workload();
-    prepare();
-    measure();
+    untried_ = study_.candidates();
+    drop_logged_faults(untried_);
+    const std::size_t configs = untried_.size();
     Recording recording;
     Table table;
     std::string set_aside;
     // A table is made again without a config that is lost while it is scored.
     do {
+      // A second turn is needed only if all that time allowed to compile is lost on the way.
+      while (ready().empty()) {
+        prepare();
+        measure();
+      }
       if (!options_.recording.empty()) recording = journal.recording(ready());
       table = study_.fit(&set_aside);
       score(table);
     } while (drop_new_failures());
+    if (!untried_.empty()) {
+      warnings_.insert(
+          warnings_.begin(),
+          fmt::format(
+              "the budget left time to compile only {} of {} configs; run again to add more",
+              configs - untried_.size(), configs));
+    }
     if (!set_aside.empty()) warnings_.push_back(set_aside);
     std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
     if (journal.lost_some()) {
@@ -101,36 +114,26 @@ class Run {
     for (const auto& [config, failure] : measurer_.failures()) {
       if (study_.withdraw(config)) drop(config, failure);
     }
-    require_a_config();
     return dropped_.size() > before;
   }
 
-  void require_a_config() const {
-    if (!ready().empty()) return;
-    fail("none of the {} configs works; [{}]: {}", dropped_.size(),
-         to_string(dropped_.front().config), dropped_.front().reason);
-  }
-
   void prepare() {
-    std::vector<std::size_t> order = study_.candidates();
-    drop_logged_faults(order);
-    if (order.empty()) require_a_config();
-    const std::vector<ConfigStatus> outcomes = measurer_.prepare(order, [&](std::size_t usable) {
+    if (untried_.empty()) {
+      fail("none of the {} configs works; [{}]: {}", dropped_.size(),
+           to_string(dropped_.front().config), dropped_.front().reason);
+    }
+    const std::vector<ConfigStatus> outcomes = measurer_.prepare(untried_, [&](std::size_t usable) {
       report("compiling", seconds_until(1));
       return usable == 0 || seconds_until(kCompileEnd) > 0;
     });
+    if (outcomes.empty()) fail("no config could be compiled");
     for (const ConfigStatus& outcome : outcomes) {
+      std::erase(untried_, outcome.config);
       if (!outcome.failure) {
         study_.admit(outcome.config, outcome.resources);
       } else {
         drop(outcome.config, outcome.failure);
       }
-    }
-    require_a_config();
-    if (outcomes.size() < order.size()) {
-      warnings_.push_back(fmt::format(
-          "the budget left time to compile only {} of {} configs; run again to add more",
-          outcomes.size(), order.size()));
     }
   }
 
@@ -258,6 +261,8 @@ class Run {
   const TuneOptions& options_;
   const Subject& subject_;
   Study study_;
+  /// The configs that have not been compiled yet, in the order in which they will be.
+  std::vector<std::size_t> untried_;
   bool cost_known_ = false;
   std::vector<DroppedConfig> dropped_;
   std::vector<Failure::Kind> failure_kinds_;

@@ -23,6 +23,8 @@ class ToyMeasurer final : public detail::Measurer {
   }
   [[nodiscard]] double clock_s() const override { return clock_s_; }
 
+  [[nodiscard]] std::map<std::size_t, detail::Failure> failures() const override { return lost; }
+
   std::vector<detail::ConfigStatus> prepare(std::span<const std::size_t> configs,
                                             const KeepGoing& keep_going) override {
     std::vector<detail::ConfigStatus> outcomes;
@@ -62,6 +64,7 @@ class ToyMeasurer final : public detail::Measurer {
   double compile_s = 0;
   double dies_at_s = INFINITY;
   std::set<std::size_t> broken;
+  std::map<std::size_t, detail::Failure> lost;
   std::set<Shape> shapes;
 
  private:
