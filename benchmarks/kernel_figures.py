@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
+import paged_figures
 from result_files import ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 # The roofline: FLOP and bytes in a microsecond.
@@ -156,17 +157,16 @@ def first_token() -> str:
 def headlines() -> str:
     """Only of the benchmarks whose peer is the strongest that there is."""
     gpu = gpus()[0]
-    peers = {
-        "gemm": ("GEMM", "cuBLAS"),
-        "paged_attention": ("paged attention", "FlashAttention-3"),
-    }
+    contests = (
+        ("GEMM", read(gpu / "gemm.csv"), "vendor", "cuBLAS"),
+        ("paged attention", paged_figures.batches(gpu), "flash", "FlashAttention-3"),
+    )
     lines = []
-    for kernel, (name, peer) in peers.items():
-        if rows := read(gpu / f"{kernel}.csv"):
-            mean = float(mean_ratio(rows, "vendor", "wavetune"))
-            worst = min(ratios(rows, "vendor", "wavetune"))
-            slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
-            lines.append([name, f"**{mean:.2f}×** {peer}", f"{worst:.2f}×", f"{slowdown:.1%}"])
+    for name, rows, column, peer in contests:
+        speedups = ratios(rows, column, "wavetune")
+        mean = statistics.geometric_mean(speedups)
+        slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
+        lines.append([name, f"**{mean:.2f}×** {peer}", f"{min(speedups):.2f}×", f"{slowdown:.1%}"])
     header = [f"{gpu.name.upper()}, on shapes that the tuner never saw", "mean speed", "worst"]
     times = decision_times(gpu)
     return (

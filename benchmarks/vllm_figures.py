@@ -73,17 +73,22 @@ def agreement() -> str:
 
 
 def headline() -> str:
-    """For the README: the range of each model's gains, on the first GPU that has results."""
-    path = min(RESULTS.glob("*/vllm.csv"), default=None)
-    if path is None:
-        return "Not measured."
-    rows = read(path)
-
-    def gains(model: str, phase: str) -> str:
-        cells = [row for row in rows if (row["model"], row["phase"]) == (model, phase)]
-        found = [float(row["stock_ms"]) / float(row["wavetune_ms"]) for row in cells]
-        return f"**{min(found):.2f}× to {max(found):.2f}×**" if found else "not measured"
-
-    models = dict.fromkeys(row["model"] for row in rows)
-    header = [f"speed against stock vLLM, {path.parent.name.upper()}", "first token", "decode step"]
-    return table(header, ([m, gains(m, "prefill"), gains(m, "decode")] for m in models))
+    """For the README: some of each model's gains and its least, on the first GPU with results."""
+    path = min(RESULTS.glob("*/vllm.csv"))
+    shown = {
+        "first token, 4 × 2,048": ("prefill", "4", "2048"),
+        "4 × 8,192": ("prefill", "4", "8192"),
+        "decode step, batch 1": ("decode", "1", "512"),
+        "batch 64": ("decode", "64", "512"),
+    }
+    lines = []
+    for model, rows in groupby(read(path), itemgetter("model")):
+        gains = {
+            (row["phase"], row["batch"], row["tokens"]): (
+                float(row["stock_ms"]) / float(row["wavetune_ms"])
+            )
+            for row in rows
+        }
+        cells = [f"**{gains[case]:.2f}×**" for case in shown.values()]
+        lines.append([model, *cells, f"{min(gains.values()):.2f}×"])
+    return table([f"{path.parent.name.upper()}, over stock vLLM", *shown, "worst"], lines)
