@@ -54,7 +54,7 @@ struct Field {
 
 /// `run` takes a Runner, the arguments and a stream, and returns nothing or an integer.
 template <typename Arguments, typename Run>
-OpCall make_call(std::string name, Run run, std::vector<Field<Arguments>> fields) {
+OpCall make_call(const std::string& name, Run run, const std::vector<Field<Arguments>>& fields) {
   return {name, [=](std::span<const std::string> names) -> BoundCall {
             std::vector<Field<Arguments>> given;
             for (const std::string& wanted : names) {

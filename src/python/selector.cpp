@@ -52,7 +52,7 @@ class BoundSelector {
   }
 
   [[nodiscard]] bool starts_with_list(const nb::tuple& values) const {
-    return values.size() > 0 && PySequence_Check(values[0].ptr()) != 0 &&
+    return !values.empty() && PySequence_Check(values[0].ptr()) != 0 &&
            !descriptor().list_column.empty();
   }
 

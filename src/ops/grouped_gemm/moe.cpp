@@ -44,7 +44,7 @@ void validate_moe_size(const MoeArguments& x) {
 
 template <typename Element = void>
 Element* part(const MoeArguments& x, std::int64_t offset) {
-  return static_cast<Element*>(static_cast<void*>(static_cast<std::byte*>(x.workspace) + offset));
+  return reinterpret_cast<Element*>(static_cast<std::byte*>(x.workspace) + offset);
 }
 
 /// The gate and up product, then the down product, whose outputs replace the sorted inputs.

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from wavetune import torch as ops
-from wavetune._integrations.transformers import calls
+from wavetune._integrations.transformers import calls, model
 from wavetune._torch import dispatch
 
 
@@ -23,6 +23,7 @@ def kernel_calls(monkeypatch):
         monkeypatch.setattr(ops, name, partial(run, name, getattr(ops, name)))
     monkeypatch.setattr(calls, "limit", lambda tensor: None)
     monkeypatch.setattr(calls, "hopper_limit", lambda device: None)
+    monkeypatch.setattr(model, "_warm_up", lambda taken: None)
     monkeypatch.setattr(dispatch, "_warned", set())
     warnings.filterwarnings("ignore", ".*not on a (Hopper )?GPU")
     return names
