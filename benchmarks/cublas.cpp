@@ -27,19 +27,13 @@ constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20;
 constexpr float kOne = 1;
 constexpr float kZero = 0;
 
-SharedLibrary open_library(std::initializer_list<const char*> names) {
-  SharedLibrary library(names);
-  if (!library.found()) detail::fail("{} was not found; set CUDA_HOME", *names.begin());
-  return library;
-}
-
 void check(int status) {
   if (status != 0) detail::fail("cuBLAS failed with status {}", status);
 }
 
 struct Api {
-  SharedLibrary lt = open_library({"libcublasLt.so.13", "libcublasLt.so.12"});
-  SharedLibrary blas = open_library({"libcublas.so.13", "libcublas.so.12"});
+  SharedLibrary lt = detail::toolkit_library("libcublasLt");
+  SharedLibrary blas = detail::toolkit_library("libcublas");
 
   int (*create)(void**) = blas["cublasCreate_v2"];
   int (*destroy)(void*) = blas["cublasDestroy_v2"];

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # test_python.sh BUILD: prints a Python that can build the module and run its tests. That is the
 # one on the path if it has what they need, else a new environment, with the newest Triton and
-# transformers, and the serving engines, beside it.
+# transformers, an old NVRTC and the serving engines beside it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 needs='build nanobind pytest scikit_build_core torch triton'
@@ -20,6 +20,8 @@ if ! cmp -s tests/python/requirements.txt "$build/venv/tests.txt"; then
     --upgrade --target "$build/newest-triton" triton >&2
   "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
     --no-warn-conflicts --upgrade --target "$build/newest-transformers" transformers >&2
+  "$build/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --upgrade \
+    --target "$build/nvrtc-12.8" 'nvidia-cuda-nvrtc-cu12==12.8.*' >&2
   cp tests/python/requirements.txt "$build/venv/tests.txt"
 fi
 scripts/test_engines.sh "$build/venv/bin/python" "$build/engines" >&2

@@ -18,7 +18,7 @@ add_executable(host_tests ${host_sources})
 target_link_libraries(host_tests PRIVATE wavetune_test_support)
 add_executable(released_program released/program.cpp)
 target_link_libraries(released_program PRIVATE wavetune::wavetune)
-add_dependencies(host_tests released_program wavetune_cli)
+add_dependencies(host_tests released_program wavetune_cli fake_driver)
 gtest_discover_tests(host_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 
 wavetune_test_layers(layers "${PROJECT_SOURCE_DIR}/src")
@@ -38,6 +38,14 @@ endforeach()
 # Under CUPTI's name it lacks every symbol, so the real CUPTI never meets the fake driver.
 add_custom_command(TARGET fake_driver POST_BUILD
   COMMAND "${CMAKE_COMMAND}" -E create_symlink libcuda.so.1 fake_driver/libcupti.so.13)
+
+# A driver for CUDA 12 makes NVRTC 12.8 the compiler, which is what PyTorch 2.10 brings.
+set(old_nvrtc "${PROJECT_BINARY_DIR}/nvrtc-12.8/nvidia/cuda_nvrtc/lib")
+if(EXISTS "${old_nvrtc}")
+  add_test(NAME old_nvrtc COMMAND host_tests --gtest_filter=Compiles/*:Nvrtc.IsOneThatTheDriverRuns)
+  set_tests_properties(old_nvrtc PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION SKIPPED ENVIRONMENT
+    "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/fake_driver:${old_nvrtc};FAKE_DRIVER_VERSION=12080;WAVETUNE_TEST_STRIDE=11")
+endif()
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 add_executable(gpu_tests ${gpu_sources})
@@ -66,11 +74,15 @@ function(wavetune_python_test name folder path)
   set_tests_properties(python.${name} PROPERTIES
     LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ${ARGN}
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};CXX=${CMAKE_CXX_COMPILER};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
+  # The packages are installed without bytecode, and compiling PyTorch's anew costs each process 10 s.
+  set_property(TEST python.${name} APPEND PROPERTY ENVIRONMENT
+    PYTHONDONTWRITEBYTECODE= "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
 endfunction()
 
 foreach(folder packaging compiled interpreted cluster core models enable moe)
   wavetune_python_test(${folder} ${folder} "")
 endforeach()
+set_property(TEST python.moe APPEND PROPERTY ENVIRONMENT "WAVETUNE_RELEASES=${PROJECT_BINARY_DIR}/engines")
 wavetune_python_test(extension extension "")
 set_property(TEST python.extension APPEND PROPERTY ENVIRONMENT
   "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/extended/python" "WAVETUNE_COMMAND=$<TARGET_FILE:extended_cli>")

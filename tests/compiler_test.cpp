@@ -1,8 +1,10 @@
 #include "cuda/compiler.hpp"
 
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
+#include "cuda/shared_library.hpp"
 #include "measure/process_pool.hpp"
 #include "ops/op.hpp"
 #include "support/support.hpp"
@@ -40,7 +42,8 @@ INSTANTIATE_TEST_SUITE_P(Compiles, EveryOp, testing::ValuesIn(op_names()),
                          [](const auto& test) { return test.param; });
 
 /// Each config is compiled with each value of the traits, in the op's types by turns. A stack frame
-/// is an array that left the registers, which ptxas does not call a spill.
+/// is an array that left the registers, which ptxas does not call a spill. WAVETUNE_TEST_STRIDE=N
+/// takes every Nth program.
 TEST_P(EveryOp, WithoutSpillsOrSerialisedMultiplies) {
   const Op& op = *find_op(GetParam());
   std::vector<Program> programs;
@@ -54,6 +57,9 @@ TEST_P(EveryOp, WithoutSpillsOrSerialisedMultiplies) {
     }
   }
   ASSERT_FALSE(programs.empty());
+  if (const char* stride = std::getenv("WAVETUNE_TEST_STRIDE")) {
+    std::erase_if(programs, [i = 0, n = std::stoi(stride)](auto&) mutable { return i++ % n != 0; });
+  }
   run_in_processes(
       programs.size(), 120s, [&](std::size_t i) { return compile(programs[i], "sm_90").log; },
       [&](std::size_t i, const JobResult& result) {
@@ -63,6 +69,18 @@ TEST_P(EveryOp, WithoutSpillsOrSerialisedMultiplies) {
             << programs[i].entry << testing::PrintToString(programs[i].defines);
         return true;
       });
+}
+
+TEST_F(Nvrtc, IsOneThatTheDriverRuns) {
+  const int major = std::stoi(compiler_version().substr(std::string("nvrtc ").size()));
+  EXPECT_LE(major, driver_cuda_major().value_or(major));
+
+  const Finished refused =
+      shell("FAKE_DRIVER_VERSION=11080 LD_LIBRARY_PATH='" WAVETUNE_BUILD
+            "/tests/fake_driver' '" WAVETUNE_BUILD "/wavetune' configs --compile '" +
+            source_file("tables/gemm-h100.json") + "'");
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err, HasSubstr("the driver is for CUDA 11"));
 }
 
 TEST_F(Nvrtc, TheCacheIsReusedAndADamagedEntryIsRebuilt) {
@@ -100,13 +118,11 @@ TEST_F(Nvrtc, APrebuiltCubinIsNotCompiledAgainUnlessItIsDamaged) {
   EXPECT_FALSE(use_prebuilt("nowhere", 13));
 }
 
-TEST_F(Nvrtc, PrebuiltCubinsAreLeftIfTheyCannotRunOrWouldBeSlower) {
+TEST_F(Nvrtc, PrebuiltCubinsAreLeftIfTheDriverCannotRunThem) {
   prebuild("14.0");
   EXPECT_TRUE(use_prebuilt("wheel", 14));
   EXPECT_FALSE(use_prebuilt("wheel", 13));
   EXPECT_EQ(compiler_of(true), compiler_version());
-  prebuild("11.8");
-  EXPECT_FALSE(use_prebuilt("wheel", 13));
 }
 
 TEST_F(Nvrtc, OneBadProgramFailsAlone) {

@@ -23,6 +23,8 @@ class Consumer {
     }
     Destination destination{tile_.out_offset, tile_.rows};
     if (warp_ / 4 == kConsumers - 1) pass_turn();
+    scores_.define();
+    sums_.define();
     rings_.keys.wait_filled();
     start_scores();
     wgmma_wait<0>();

@@ -5,6 +5,8 @@
 
 namespace gemm_kernel {
 
+static_assert(SPLIT_K == 1 || kCudaVersion >= 1201, "split-K needs NVRTC 12.1 or newer");
+
 /// Pieces of the tile are dealt to the blocks in turn. Each block sends away the pieces that it
 /// does not own, then adds up its own in rank order, so the result has the same bits on every run.
 class SplitReduction {

@@ -35,6 +35,8 @@ class Consumer {
   __device__ void work() {
     Destination destination = tile_.to;
     start_rows(rows_, problem_, tile_, warp_);
+    scores_.define();
+    sums_.define();
     rings_.keys.wait_filled();
     start_scores();
     wgmma_wait<0>();

@@ -9,11 +9,13 @@ namespace sm90 {
 /// Overwrites the first `Used` columns of `sums` with the product over `steps` stages, each of
 /// `Boxes` boxes of `BoxBytes`. `rows` and `columns` are the operands in the first box of stage 0.
 ///
-/// Any other write to the sums near this loop, even zeroing, makes the assembler serialise the
+/// A write to the sums that a branch around this loop leads to makes the assembler serialise the
 /// multiplications, so there is always at least one step.
 template <Element Type, int Used, int Boxes, int BoxBytes, int Width, int Slabs, typename Ring>
 __device__ inline void multiply_tile(Accumulator<Width> (&sums)[Slabs], OperandTile rows,
                                      OperandTile columns, Ring& ring, int steps) {
+#pragma unroll
+  for (auto& slab : sums) slab.template define<Used>();
   int previous = 0;
   int step = 0;
 #pragma unroll 1

@@ -3,6 +3,9 @@
 
 namespace sm90 {
 
+/// The compiler's, such as 1208 for CUDA 12.8.
+constexpr int kCudaVersion = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
+
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;

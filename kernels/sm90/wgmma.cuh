@@ -89,6 +89,17 @@ struct Accumulator {
     SM90_WGMMA_FROM_REGISTERS_IF_WIDTH(128, "%67, %68, %69, %70")
   }
 
+  /// Goes before the first multiplication, although that overwrites `d`. Up to CUDA 12.8, sums with
+  /// no value get one in the midst of the multiplications, which the assembler then serialises.
+  template <int Used = Width>
+  __device__ void define() {
+    if constexpr (kCudaVersion <= 1208) {
+#pragma unroll
+      for (int i = 0; i < Used / 2; ++i) d[i] = 0;
+      pin<Used>();
+    }
+  }
+
   /// Stops the compiler from moving accesses to `d` across a neighbouring wgmma wait.
   template <int Used = Width>
   __device__ void pin() {

@@ -32,14 +32,7 @@ struct Nvrtc {
 };
 
 const Nvrtc& nvrtc() {
-  static const Nvrtc kApi = [] {
-    const SharedLibrary library({"libnvrtc.so.13", "libnvrtc.so.12"});
-    if (!library.found()) {
-      fail(
-          "NVRTC (libnvrtc.so.13 or .12) was not found; install the CUDA toolkit or set CUDA_HOME");
-    }
-    return Nvrtc{library};
-  }();
+  static const Nvrtc kApi{toolkit_library("libnvrtc")};
   return kApi;
 }
 
@@ -144,8 +137,6 @@ class CubinCache {
 std::string compiler_version() { return version_text(version()); }
 
 bool use_prebuilt(const std::filesystem::path& folder, int driver_major) {
-  // Up to 12.8 the compiler serialises the tensor cores' multiplies, so a newer one here is better.
-  constexpr Version kFirstFast{12, 9};
   std::error_code absent;
   const std::filesystem::directory_iterator first(folder / "cubins", absent);
   Version compiler;
@@ -153,8 +144,7 @@ bool use_prebuilt(const std::filesystem::path& folder, int driver_major) {
                       // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
                       std::sscanf(first->path().filename().c_str(), "%3d.%3d-", &compiler.first,
                                   &compiler.second) == 2 &&
-                      compiler.first <= driver_major &&
-                      (compiler >= kFirstFast || compiler >= version_if_any());
+                      compiler.first <= driver_major;
   prebuilt = usable ? new Prebuilt{absolute(folder), compiler} : nullptr;
   return usable;
 }

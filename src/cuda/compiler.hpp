@@ -11,12 +11,12 @@
 
 namespace wavetune::detail {
 
-/// Such as "nvrtc 13.0". Throws Error if NVRTC is not installed.
+/// Such as "nvrtc 13.0". Throws Error if no NVRTC that the driver can run is installed.
 std::string compiler_version();
 
 /// From now on, looks for a cubin first in `folder`, a cache folder that was filled elsewhere, such
-/// as the one in a wheel. Returns false, and uses none, if it is empty, if a driver of this major
-/// version cannot run its cubins, or if the NVRTC here makes faster ones.
+/// as the one in a wheel. Returns false, and uses none, if it is empty, or if a driver of this
+/// major version cannot run its cubins.
 bool use_prebuilt(const std::filesystem::path& folder, int driver_major);
 
 /// What compiles the kernels of a `shipped` table, or of another. Empty if nothing can.

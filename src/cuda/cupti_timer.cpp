@@ -38,11 +38,7 @@ struct Cupti {
 };
 
 const Cupti& cupti() {
-  static const Cupti kApi = [] {
-    const SharedLibrary library({"libcupti.so.13", "libcupti.so.12"});
-    if (!library.found()) fail("CUPTI was not found");
-    return Cupti{library};
-  }();
+  static const Cupti kApi{toolkit_library("libcupti")};
   return kApi;
 }
 

@@ -34,7 +34,6 @@ struct Driver {
   SharedLibrary library;
 
   int (*init)(unsigned) = library["cuInit"];
-  int (*version)(int*) = library["cuDriverGetVersion"];
   int (*error_string)(int, const char**) = library["cuGetErrorString"];
   int (*device_name)(char*, int, int) = library["cuDeviceGetName"];
   int (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];

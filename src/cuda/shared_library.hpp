@@ -1,8 +1,9 @@
 // NVIDIA's libraries are opened on first use, so that WaveTune loads on machines without them.
 #pragma once
 
-#include <initializer_list>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace wavetune::detail {
 
@@ -10,7 +11,7 @@ namespace wavetune::detail {
 class SharedLibrary {
  public:
   /// Tries each name on the loader's path, then under $CUDA_HOME, $CUDA_PATH and /usr/local/cuda.
-  explicit SharedLibrary(std::initializer_list<const char*> names);
+  explicit SharedLibrary(const std::vector<std::string>& names);
 
   [[nodiscard]] bool found() const { return handle_ != nullptr; }
 
@@ -30,5 +31,13 @@ class SharedLibrary {
   void* handle_ = nullptr;
   std::string path_;
 };
+
+/// The newest major version of CUDA that the driver runs, or nothing without a driver. Asking does
+/// not initialise it, so a forked child can still use it.
+std::optional<int> driver_cuda_major();
+
+/// A library of the toolkit, such as "libnvrtc", in a major version that the driver runs. Throws
+/// Error if there is none.
+SharedLibrary toolkit_library(const std::string& stem);
 
 }  // namespace wavetune::detail

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/shared_library.hpp"
 #include "ops/runner.hpp"
 #include "python/convert.hpp"
 
@@ -48,7 +49,7 @@ struct BoundCall {
       const bool real = PyFloat_Check(value.ptr());
       const std::int64_t integer = real ? 0 : integer_from(value, fields[i]);
       numbers.at(i) = {integer,
-                       real ? PyFloat_AS_DOUBLE(value.ptr()) : static_cast<double>(integer)};
+                       real ? PyFloat_AsDouble(value.ptr()) : static_cast<double>(integer)};
     }
     // A call may compile, or wait for room in the GPU's queue.
     const nb::gil_scoped_release release;
@@ -107,9 +108,7 @@ void bind_kernels(nb::module_& module) {
       .def("warm_up", &Kernels::warm_up, nb::arg("type"), nb::arg("op") = nb::none(),
            nb::arg("traits") = nb::dict());
   module.def("use_prebuilt", [](const std::string& folder) {
-    int version = 0;
-    detail::check(detail::driver().version(&version), "reading the driver's version");
-    return detail::use_prebuilt(folder, version / 1000);
+    return detail::use_prebuilt(folder, detail::driver_cuda_major().value_or(0));
   });
   nb::dict types;
   for (const auto& traits : detail::kDataTypes)

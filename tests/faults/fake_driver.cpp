@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <string>
@@ -71,7 +72,11 @@ int cuGetErrorString(int result, const char** text) {
   *text = result == kIllegalAddress ? "an illegal memory access was encountered" : "refused";
   return 0;
 }
-int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuDriverGetVersion(int* version) {
+  const char* wanted = std::getenv("FAKE_DRIVER_VERSION");
+  *version = wanted != nullptr ? std::stoi(wanted) : 13000;
+  return 0;
+}
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGetName(char* name, int size, int) {
   std::strncpy(name, "Fake GPU", size);
