@@ -5,12 +5,13 @@ PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 SECONDS ?= 600
+PYTHON ?= python3
 
 # Lets the packaging test's builds, in other folders, reuse this one's objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
-  bench-paged sanitize fuzz races lint format setup configure configure-python install clean
+  bench-paged sanitize fuzz races lint format setup configure configure-python wheel install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -58,7 +59,6 @@ bench-engine: configure-python
 	python3 benchmarks/render.py
 
 # PYTHON must have vLLM.
-bench-vllm bench-paged: PYTHON ?= python3
 bench-vllm bench-paged: setup
 	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
 	  $(CMAKE_FLAGS) --log-level=WARNING
@@ -97,6 +97,9 @@ configure-python: setup
 	python=$$(scripts/test_python.sh $(BUILD)) && \
 	cmake -S . -B $(BUILD) -DWAVETUNE_TESTS=ON -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$python" \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)" $(CMAKE_FLAGS) --log-level=WARNING
+
+wheel: setup
+	scripts/wheel.sh $(PYTHON) $(BUILD) $(ARGS)
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -1,6 +1,6 @@
 # The module wavetune._core. In a build folder, python/ holds the whole package, ready to import.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG QUIET)
@@ -10,7 +10,7 @@ endif()
 
 # The module, from these sources or objects, with the rest of the package linked into `folder`.
 function(wavetune_python_module target folder)
-  nanobind_add_module(${target} NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
+  nanobind_add_module(${target} NB_STATIC STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
   target_link_libraries(${target} PRIVATE wavetune_ops wavetune_moe_file)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${folder}/wavetune")
   target_compile_definitions(${target} PRIVATE WAVETUNE_VERSION="${PROJECT_VERSION}")
@@ -37,6 +37,9 @@ if(SKBUILD)
                 set(TABLES [=[${WAVETUNE_PREBUILT_TABLES}]=])")
   install(SCRIPT cmake/Prebuild.cmake)
 else()
+  # The command looks for Python beside itself. A link would lose the virtual environment.
+  file(GENERATE OUTPUT python3 CONTENT "#!/bin/sh\nexec '${Python_EXECUTABLE}' \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
   # So that serving engines find their plug-ins there too.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
   file(READ pyproject.toml project)

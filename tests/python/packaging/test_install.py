@@ -23,6 +23,8 @@ def run(root, tmp_path):
     )
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment |= {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
+    # Where pip puts patchelf.
+    environment["PATH"] += f":{Path(sys.executable).parent}"
     # The same layout and flags as the main build, so that ccache has the objects.
     environment |= {
         "SKBUILD_BUILD_DIR": "build",
@@ -53,13 +55,34 @@ print(json.dumps([wavetune.__version__, str(folder), typed, dict(selector.select
 """
 
 
-def install_and_use(run, tmp_path, source):
+def check_portable(run, tmp_path):
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    (module,) = site.glob("wavetune/_core*.so")
+    outside = {
+        line.split(".so")[0].strip()
+        for line in run("ldd", module, *site.glob("wavetune.scripts/*")).splitlines()
+        if "=>" in line and str(tmp_path) not in line
+    }
+    assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libdl", "libpthread"}
+    # The command still finds its environment's Python, which has no transformers.
+    config = {"model_type": "gpt2", "n_embd": 64, "n_head": 1, "n_layer": 1, "vocab_size": 8}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    said = run("sh", "-c", "PATH= env/bin/wavetune shapes config.json 2>&1")
+    assert f"{tmp_path}/env/bin/python3 has no package transformers" in said
+
+
+def install_and_use(run, tmp_path, source, portable=False):
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
-    if not str(source).endswith(".whl"):
-        run(*pip, "wheel", "--no-build-isolation", "--no-deps", source)
-        (source,) = tmp_path.glob("*.whl")
-    run(*pip, "--python", "env/bin/python", "install", "--no-index", source)
+    run(*pip, "wheel", "--no-build-isolation", "--no-deps", source)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert ("-cp312-abi3-" in wheel.name) == (sys.version_info >= (3, 12))
+    if portable:
+        run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", "dist", wheel)
+        (wheel,) = tmp_path.glob("dist/*manylinux*.whl")
+    run(*pip, "--python", "env/bin/python", "install", "--no-index", wheel)
+    if portable:
+        check_portable(run, tmp_path)
 
     run(
         "env/bin/wavetune",
@@ -90,10 +113,11 @@ def install_and_use(run, tmp_path, source):
     assert {name: int(picked[name]) for name in config} == config
 
 
-def test_from_an_sdist_by_way_of_its_wheel(run, root, tmp_path):
+def test_from_an_sdist_by_way_of_a_manylinux_wheel(run, root, tmp_path):
+    pytest.importorskip("auditwheel")
     run(sys.executable, "-m", "build", "--no-isolation", "--sdist", "--outdir", ".", root)
     (sdist,) = tmp_path.glob("*.tar.gz")
-    install_and_use(run, tmp_path, sdist)
+    install_and_use(run, tmp_path, sdist, portable=True)
 
 
 def test_from_a_git_url(run, root, tmp_path):
