@@ -52,6 +52,7 @@ endforeach()
 
 wavetune_embed(wavetune_cuda kernel_files "${PROJECT_SOURCE_DIR}/kernels" *)
 wavetune_embed(wavetune_export core_files "${PROJECT_SOURCE_DIR}/src" family/core/* select/core/*)
+wavetune_embed(wavetune_hf_config hf_programs "${PROJECT_SOURCE_DIR}/src/hf_config/python" *.py)
 wavetune_embed(wavetune_ops shipped_tables "${PROJECT_SOURCE_DIR}/tables" *)
 target_include_directories(wavetune_ops PUBLIC kernels)
 

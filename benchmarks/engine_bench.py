@@ -53,11 +53,12 @@ def read_job(options: argparse.Namespace) -> Job:
     command = [options.command, "shapes", options.config, "--tp", options.tp, "--ep", options.ep]
     text = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     up, down = (row for row in csv.DictReader(text.splitlines()) if row["experts"])
+    config = options.config / "config.json" if options.config.is_dir() else options.config
     columns = ("experts", "all_experts", "top_k", "k", "n")
     return Job(
         find_package(options.engine, options.package),
         Layer(*map(int, [*(up[name] for name in columns), down["k"]])),
-        read_precision(options.config, None, None),
+        read_precision(json.loads(config.read_bytes())),
         options.max_tokens,
         held_out=[*options.searched, *options.compared],
         installed=options.package is None,

@@ -160,6 +160,27 @@ TEST(Survival, OfEightRanksOneTunesAndAllGetItsTable) {
   }
 }
 
+TEST(Survival, RunsAtOnceThatNameOtherFilesAlikeDoNotShare) {
+  const Finished run = shell(fmt::format(R"(
+      rank() {{
+        mkdir $1; cd $1; printf 'm,n,k\n%s,4096,4096\n' $2 > shapes.csv
+        exec {}/wavetune tune gemm --device sim:h100 --budget 20s --shapes shapes.csv $3 -o t.json 2>log
+      }}
+      pair() {{
+        rank $1 1 $4 & first=$!
+        until grep -qs ^tuning $1/log; do sleep 0.01; done
+        kill -STOP $first
+        rank $2 $3 $4 &
+        until grep -qsE '^(tuning|waiting)' $2/log; do sleep 0.01; done
+        kill -CONT $first; wait
+      }}
+      pair a b 4096; pair c d 1 --recording=r.csv)",
+                                         WAVETUNE_BUILD));
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_NE(read_file("a/t.json"), read_file("b/t.json"));
+  EXPECT_THAT(read_file("d/r.csv"), HasSubstr("latency_us"));
+}
+
 TEST(Survival, FilesPastTheLimitsAreRefusedInLittleMemory) {
   shell(
       "truncate -s 300M large.csv; gzip -1 < large.csv > large.csv.gz; "

@@ -1,9 +1,6 @@
 // Reads the options and the model, and hands over to Python, where the engines' kernels are.
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <system_error>
@@ -19,8 +16,9 @@ namespace fs = std::filesystem;
 constexpr std::int64_t kMostTokens = 1 << 20;
 
 /// Its first argument is the folder in which a build keeps the package.
-constexpr const char* kProgram = R"(import importlib.util, sys
+constexpr const char* kProgram = R"(import sys
 sys.path[:] = filter(None, [sys.argv.pop(1), *sys.path])
+import importlib.util
 for name in ("wavetune", "torch", "triton"):
     if importlib.util.find_spec(name) is None:
         sys.exit(f"wavetune: {sys.executable} has no package {name}; install WaveTune with pip "
@@ -32,18 +30,22 @@ sys.exit(main(sys.argv[1]))
 using Json = nlohmann::json;
 
 struct Options : ModelOptions {
-  std::string engine, dtype, output, package, python;
+  std::string engine, dtype, output, package;
   std::vector<std::string> against;
   std::vector<double> block_shape, held_out;
   std::int64_t max_tokens = 16384;
   double budget_s = 120;
+  bool per_channel = false;
 };
 
 /// One GPU's share of a layer of experts.
-Json layer_of(const Options& options) {
-  std::vector<detail::Operation> calls = options.read().operations;
-  std::erase_if(calls, [](const auto& call) { return call.family != Family::Kind::grouped_gemm; });
+Json layer_of(std::vector<detail::Operation> calls, const Options& options) {
+  std::erase_if(calls, [](const auto& call) { return !call.name.starts_with("expert_"); });
   if (calls.empty()) reject("{} has no layers of experts", options.config);
+  if (calls.size() != 2 || calls[0].experts != calls[1].experts) {
+    reject("the experts of {} are not all of one shape; give a config with the layers to tune",
+           options.config);
+  }
   const detail::Operation& up = calls.front();
   const detail::Operation& down = calls.back();
   if (up.experts > static_cast<std::int64_t>(detail::core::kMostExperts)) {
@@ -64,39 +66,53 @@ std::vector<std::int64_t> counts_of(const std::string& name, const std::vector<d
   return {values.begin(), values.end()};
 }
 
+/// The fields that are small enough for a command line: no list of layers or of their weights.
+Json short_fields(Json value) {
+  constexpr std::size_t kLongestBytes = 2000;
+  if (value.is_object()) {
+    for (Json& item : value) item = short_fields(std::move(item));
+  } else if (value.dump(-1, ' ', true).size() > kLongestBytes) {
+    return nullptr;
+  }
+  return value;
+}
+
 /// What `read_job` in the Python package reads.
 std::string job_of(const Options& options) try {
-  const Json job{{"engine", options.engine},
-                 {"dtype", options.dtype},
-                 {"block_shape", counts_of("--block-shape", options.block_shape)},
-                 {"held_out", counts_of("--hold-out", options.held_out)},
-                 {"max_tokens", options.max_tokens},
-                 {"budget_s", options.budget_s},
-                 {"package", options.package},
-                 {"output", options.output},
-                 {"against", options.against},
-                 {"config", options.config},
-                 {"layer", layer_of(options)}};
+  const HfModel model = options.read();
+  const auto is_shared = [](const auto& call) { return call.name == "shared_down"; };
+  const auto sets_experts = [](const auto& field) {
+    return field.first.find("expert") != std::string::npos;
+  };
+  const Json job{
+      {"engine", options.engine},
+      {"dtype", options.dtype},
+      {"block_shape", counts_of("--block-shape", options.block_shape)},
+      {"held_out", counts_of("--hold-out", options.held_out)},
+      {"max_tokens", options.max_tokens},
+      {"budget_s", options.budget_s},
+      {"package", options.package},
+      {"output", options.output},
+      {"against", options.against},
+      {"per_channel", options.per_channel},
+      {"tp", options.parallelism.tensor},
+      {"ep", options.parallelism.expert},
+      {"fields", short_fields(model.fields.all())},
+      {"may_fuse_shared", std::ranges::any_of(model.shapes.operations, is_shared) &&
+                              std::ranges::none_of(model.fields.settings(), sets_experts)},
+      {"layer", layer_of(model.shapes.operations, options)}};
   return job.dump(-1, ' ', true);
 } catch (const Json::type_error&) {
   reject("the paths must be UTF-8");
 }
 
-void run(const CLI::App& command, Options& options) {
+void run(const CLI::App& /*command*/, Options& options) {
+  const fs::path package = own_folder() / "python";
   std::error_code absent;
-  const fs::path here = fs::read_symlink("/proc/self/exe", absent).parent_path();
-  const bool built = is_directory(here / "python/wavetune", absent);
-  if (command.count("--python") == 0) {
-    options.python = is_regular_file(here / "python3", absent) ? here / "python3" : "python3";
-  }
-  std::vector<std::string> words{options.python, "-c", kProgram,
-                                 built ? (here / "python").string() : "", job_of(options)};
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  execvp(pointers.front(), pointers.data());
-  const std::error_code error(errno, std::generic_category());
-  reject("cannot run {}: {}; name the engine's Python with --python", quote(words.front()),
+  const bool built = is_directory(package / "wavetune", absent);
+  const std::error_code error = replace_process(
+      {options.python, "-c", kProgram, built ? package.string() : "", job_of(options)});
+  reject("cannot run {}: {}; name the engine's Python with --python", quote(options.python),
          error.message());
 }
 
@@ -127,15 +143,14 @@ void add_moe(CLI::App& app) {
       ->transform(CLI::IsMember({"bf16", "fp16", "fp8"}, CLI::ignore_case));
   add_numbers(command, "--block-shape", options.block_shape,
               "fp8: the weights that share a scale, such as 128,128");
+  command.add_flag("--per-channel", options.per_channel, "fp8: each row of a weight has a scale")
+      ->excludes("--block-shape");
   add_numbers(command, "--hold-out", options.held_out,
               "Batch sizes not to measure, so that you can score on them");
   command
       .add_option("--package", options.package,
                   "An unpacked wheel or a checkout, for the installed engine")
       ->type_name("FOLDER");
-  command
-      .add_option("--python", options.python, "Default: the one beside this program, else python3")
-      ->type_name("PROGRAM");
   options.add_to(command);
 }
 

@@ -1,17 +1,13 @@
 #include "family/shapes.hpp"
 
-#include <fmt/ranges.h>
-
 #include "cli/model_options.hpp"
 #include "store/csv.hpp"
 
 namespace wavetune::cli {
 namespace {
 
-constexpr std::int64_t kMostGpus = 4096;
-
 void run(const CLI::App& /*command*/, ModelOptions& options) {
-  const detail::ModelShapes model = options.read();
+  const detail::ModelShapes model = options.read().shapes;
   fmt::print(
       "family,layer,count,n,k,experts,all_experts,top_k,heads,kv_heads,head_dim,v_head_dim,"
       "window\n");
@@ -27,35 +23,6 @@ void run(const CLI::App& /*command*/, ModelOptions& options) {
 }
 
 }  // namespace
-
-void ModelOptions::add_to(CLI::App& command) {
-  add_integer(command, "--tp", parallelism.tensor, 1, kMostGpus,
-              "The GPUs that share each layer (default 1)");
-  add_integer(command, "--ep", parallelism.expert, 1, kMostGpus,
-              "The GPUs that the experts are dealt to (default 1)");
-  command.add_option("--set", settings, "Supply or replace a field of the model's config")
-      ->type_name("FIELD=VALUE")
-      ->allow_extra_args(false);
-}
-
-detail::ModelShapes ModelOptions::read() const {
-  detail::Fields::Settings values;
-  for (const std::string& text : settings) {
-    const auto [field, value] = split_assignment(text, "--set");
-    values[field] = value;
-  }
-  detail::ModelShapes model = detail::read_model_shapes(config, values, parallelism);
-  for (const std::string& assumption : model.assumptions) {
-    note(fmt::format("assumed {}; --set changes it", assumption));
-  }
-  if (!model.ignored.empty()) {
-    std::vector<std::string> fields;
-    for (const std::string& field : model.ignored) fields.push_back(quote(field));
-    warn(fmt::format("these fields are not understood, so shapes may be missing or wrong: {}",
-                     fmt::join(fields, ", ")));
-  }
-  return model;
-}
 
 void add_shapes(CLI::App& app) {
   const auto [command, options] = add_command(

@@ -4,6 +4,8 @@
 #include "cli/fitting.hpp"
 #include "cli/model_options.hpp"
 #include "cli/progress_bar.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/cuda_measurer.hpp"
 #include "cuda/isolation.hpp"
 #include "family/shapes.hpp"
 #include "measure/simulator/sim_measurer.hpp"
@@ -65,11 +67,12 @@ void finish_options(const CLI::App& command, const Family& family, Options& opti
     if (command.count("--budget") == 0) options.budget_s = kBilinearBudgetS;
   }
   if (command.count("--hf-config") > 0) {
-    const Workload layers = detail::workload_of(options.hf.read(), family);
+    const Workload layers = detail::workload_of(options.hf.read().shapes, family);
     if (layers.empty()) reject("{} has no {} to tune", options.hf.config, options.name);
     options.workload.insert(options.workload.end(), layers.begin(), layers.end());
   } else {
-    refuse_options(command, {"--tp", "--ep", "--set"}, "without --hf-config");
+    refuse_options(command, {"--tp", "--ep", "--set", "--python", "--fields-only"},
+                   "without --hf-config");
   }
   if (detail::descriptor_of(family).list_column.empty())
     refuse_options(command, {"--skew"}, "without experts");
@@ -142,10 +145,15 @@ detail::Device find_gpu(const std::string& name) {
   return device;
 }
 
-/// The same for runs that would make the same table. Files count by what they hold.
-std::string job_of(const CLI::App& command, const Options& options, const detail::Device& device) {
+/// The same for runs that would make the same table. Inputs count by what they hold, and the
+/// recording by where it goes, as a run that waits writes none.
+std::string job_of(const CLI::App& command, const Options& options, const detail::Device& device,
+                   const CudaKernel& kernel) {
   detail::Fingerprint job;
   job.add(chip_name(device));
+  if (!options.simulated())
+    job.add(detail::kernel_fingerprint(kernel)).add(detail::compiler_of(false));
+  if (!options.recording.empty()) job.add(absolute(options.recording).string());
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_name() != "--output") job.add(fmt::format("{}", option->results()));
   }
@@ -204,7 +212,7 @@ void run(const CLI::App& command, Options& options) {
   }
 
   // Ranks that start the same command together get one table: the first one's.
-  const std::string job = job_of(command, options, device);
+  const std::string job = job_of(command, options, device, kernel);
   const std::filesystem::path shared = "shared/" + job + ".json";
   const detail::CacheLock lock(job, [told = false]() mutable {
     if (!std::exchange(told, true)) note("waiting for another process that tunes the same");

@@ -32,13 +32,23 @@ constexpr Default kDefaults[] = {
     {"full_attention_interval", 4, "qwen3_5 qwen3_5_moe qwen3_next"},
     {"shared_expert_gate", 1, "qwen2_moe qwen3_5_moe qwen3_next"},
     {"n_shared_experts", 1, "llama4"},
+    {"sliding_window_pattern", 4, "llama4"},
 };
+
+/// The tests compare these with the models that transformers builds.
+constexpr std::string_view kCheckedTypes =
+    "afmoe arcee bitnet bloom deepseek_v3 falcon gemma gemma3 glm4 glm_moe_dsa gpt2 gpt_bigcode "
+    "gpt_neox gpt_oss granitemoeshared llama llama4 minicpm3 mistral mixtral olmoe phi phi3 qwen2 "
+    "qwen2_moe qwen3 qwen3_5_moe qwen3_moe qwen3_next smollm3 starcoder2";
 
 }  // namespace
 
 void supply_defaults(ModelBuilder& model) {
   std::string type = model.fields.text({"model_type"});
   if (type.ends_with("_text")) type.resize(type.size() - 5);
+  if (!type.empty() && std::ranges::count(split(kCheckedTypes, ' '), type) == 0) {
+    model.result.ignored.push_back("model_type " + type);
+  }
   for (const auto& [field, value, model_types] : kDefaults) {
     if (std::ranges::count(split(model_types, ' '), type) > 0 &&
         model.fields.supply(field, value)) {

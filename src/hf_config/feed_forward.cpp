@@ -75,32 +75,17 @@ void add_experts(ModelBuilder& model) {
       fields.require({"num_experts_per_tok", "num_experts_per_token", "experts_per_token",
                       "top_k_experts", "moe_topk", "moe_top_k", "moe_k"},
                      "the experts for each token");
-  if (top_k > experts) reject("a token cannot take {} of {} experts", top_k, experts);
   const std::int64_t all_width =
       fields.require({"moe_intermediate_size", "expert_ffn_hidden_size", "expert_intermediate_size",
                       "intermediate_size", "ffn_hidden_size"},
                      "an expert's width");
-  const auto [tensor, expert] = model.parallelism;
-  const std::int64_t sharers = std::max<std::int64_t>(tensor / expert, 1);
-  if (experts % expert != 0) reject("--ep {} does not divide the experts ({})", expert, experts);
-  if (all_width % sharers != 0) {
-    reject("--tp {} does not divide an expert's width ({}); try --ep", tensor, all_width);
-  }
-  const std::int64_t width = all_width / sharers;
+  const std::int64_t width = model.shard_expert(all_width);
 
   model.add_gemm("router", experts, model.hidden);
-  const auto add = [&](const char* name, std::int64_t n, std::int64_t k) {
-    model.add({.family = Family::Kind::grouped_gemm,
-               .name = name,
-               .n = n,
-               .k = k,
-               .experts = experts / expert,
-               .all_experts = experts,
-               .top_k = top_k});
-  };
   const bool gated = is_gated(model);
-  add(gated ? "expert_gate_up" : "expert_up", gated ? 2 * width : width, model.hidden);
-  add("expert_down", model.hidden, width);
+  model.add_grouped_gemm(gated ? "expert_gate_up" : "expert_up", gated ? 2 * width : width,
+                         model.hidden, experts, top_k);
+  model.add_grouped_gemm("expert_down", model.hidden, width, experts, top_k);
   add_shared_experts(model, all_width);
 }
 

@@ -47,7 +47,7 @@ Fields::Fields(std::string json, const Settings& settings) {
   for (const Json* scope : scopes_of(config)) {
     for (const auto& item : scope->items()) values_[item.key()] = item.value();
   }
-  for (const auto& [name, text] : settings) values_[name] = setting_value(text);
+  for (const auto& [name, text] : settings) values_[name] = settings_[name] = setting_value(text);
   std::erase_if(values_, [](const auto& field) { return field.second.is_null(); });
 }
 
@@ -102,7 +102,7 @@ bool Fields::supply(const std::string& name, std::int64_t value) {
 std::vector<std::string> Fields::unread() const {
   std::vector<std::string> names;
   for (const auto& [name, value] : values_) {
-    const bool blank = value == 0 || value == false || value == "" || value.empty();
+    const bool blank = value == 0 || value == false || value == Json("") || value.empty();
     if (!read_.contains(name) && !blank) names.push_back(name);
   }
   return names;

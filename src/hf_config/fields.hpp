@@ -40,10 +40,15 @@ class Fields {
   /// Those that nothing asked for, and that are not 0, false or empty.
   [[nodiscard]] std::vector<std::string> unread() const;
 
+  [[nodiscard]] const nlohmann::json::object_t& all() const { return values_; }
+  /// Those that `settings` gave.
+  [[nodiscard]] const nlohmann::json::object_t& settings() const { return settings_; }
+
  private:
   const nlohmann::json::object_t::value_type* find(Names names);
 
   nlohmann::json::object_t values_;
+  nlohmann::json::object_t settings_;
   std::set<std::string> read_;
 };
 

@@ -17,6 +17,11 @@ std::int64_t window_of(Fields& fields, Reach reach) {
 void add_indexer(ModelBuilder& model, std::int64_t query_rank) {
   const std::int64_t heads = model.fields.number_or_zero({"index_n_heads"});
   if (heads == 0) return;
+  if (const auto types = model.fields.list({"indexer_types"})) {
+    // The list follows from these. A layer that is not "full" takes an earlier one's keys.
+    model.fields.list({"index_topk_freq", "index_topk_pattern", "index_skip_topk_offset"});
+    if (model.layer < types->size() && (*types)[model.layer] != "full") return;
+  }
   const std::int64_t size = model.fields.require({"index_head_dim"}, "the indexer's head size");
   model.add_gemm("index_q", heads * size, query_rank);
   model.add_gemm("index_k", size, model.hidden);

@@ -6,8 +6,6 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "hf_config/builder.hpp"
-#include "store/files.hpp"
-#include "store/json.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -107,7 +105,8 @@ void add_block(ModelBuilder& model, const std::string& type) {
 bool looks_structural(const std::string& field) {
   return has_any(field,
                  "_dim _size _rank _heads expert moe_ ffn mamba ssm_ conv per_layer shared_layers "
-                 "_layer_period _layer_ids double_wide cross_att encoder_decoder") &&
+                 "_layer_period _layer_ids double_wide cross_att encoder_decoder "
+                 "block_configs index_topk_ index_skip compress no_rope") &&
          !has_any(
              field,
              "_bias _eps _loss _coef _scal _factor _dtype _act dropout softcap norm chunk_size "
@@ -123,7 +122,6 @@ ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
   model.hidden = model.fields.require({"hidden_size", "n_embd", "d_model", "n_embed", "dim"},
                                       "the hidden size");
   const bool has_experts = expert_count(model.fields) > 0;
-  if (parallelism.expert > 1 && !has_experts) reject("it has no experts, so --ep has no meaning");
   const std::vector<std::string> types = listed_types(model.fields);
   const std::vector<bool> sparse =
       sparse_layers(model.fields, layer_count(model.fields, std::ssize(types)));
@@ -133,6 +131,7 @@ ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
       std::ranges::count(types, "moe") + std::ranges::count(types, "mlp") > 0;
   const bool dense_beside_experts = model.fields.number_or_zero({"enable_moe_block"}) != 0;
   for (std::int64_t layer = 0; layer < std::ssize(sparse); ++layer) {
+    model.layer = layer;
     add_block(model, types.empty() ? type_by_rule(model.fields, layer) : types[layer]);
     if (single_blocks) continue;
     const bool is_sparse = has_experts && sparse[layer];
@@ -147,18 +146,7 @@ ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
   model.fields.list({"intermediate_size", "intermediate_size_mlp", "sliding_window", "ep_size"});
   std::ranges::copy_if(model.fields.unread(), std::back_inserter(model.result.ignored),
                        looks_structural);
-  return std::move(model.result);
-}
-
-ModelShapes read_model_shapes(std::filesystem::path path, const Fields::Settings& settings,
-                              Parallelism parallelism) {
-  if (std::error_code error; std::filesystem::is_directory(path, error)) path /= "config.json";
-  std::string text = read_file(path, kLargestJsonBytes);
-  try {
-    return model_shapes(Fields(std::move(text), settings), parallelism);
-  } catch (const InputError& error) {
-    reject("{}: {}", path.string(), error.what());
-  }
+  return model.finish();
 }
 
 }  // namespace wavetune::detail

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -44,14 +43,12 @@ struct ModelShapes {
   std::vector<Operation> operations;
   /// What the config leaves open and was taken as usual, each with the way to change it.
   std::vector<std::string> assumptions;
-  /// Fields that look as if they shape some layer, and that are not understood.
+  /// Fields, weights and the like that seem to shape some layer, and that are not understood.
   std::vector<std::string> ignored;
 };
 
-/// These throw InputError. `path` may also be the folder that holds config.json.
+/// From the fields alone. Throws InputError.
 ModelShapes model_shapes(Fields fields, Parallelism parallelism);
-ModelShapes read_model_shapes(std::filesystem::path path, const Fields::Settings& settings,
-                              Parallelism parallelism);
 
 /// The family's operations over its range of tokens, weighted by how many layers run them.
 Workload workload_of(const ModelShapes& model, const Family& family);

@@ -39,6 +39,7 @@ class Batch:
 
 def uniform_batch(layer: Layer, tokens: int, device: torch.device) -> Batch:
     scores = torch.rand(tokens, layer.all_experts, device=device)
+    scores[:, layer.all_experts - layer.shared :] = 1
     return Batch(layer, scores.topk(layer.top_k).indices.int())
 
 

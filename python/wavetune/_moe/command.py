@@ -19,6 +19,7 @@ from wavetune._family import Family
 from wavetune._measure.supervisor import supervised
 from wavetune._moe import files
 from wavetune._moe.candidates import LayerCandidates
+from wavetune._moe.deployment import as_served
 from wavetune._moe.engine import Engine, LayerConfig
 from wavetune._moe.files import Baseline, Schedule
 from wavetune._moe.job import Job, note
@@ -166,7 +167,9 @@ def _choose(
 
 
 def run(job: Job, worker: _core.ChildProcess) -> None:
-    engine = open_engine(job, nvidia_runtime())
+    runtime = nvidia_runtime()
+    job, flags = as_served(job, runtime.device)
+    engine = open_engine(job, runtime)
     output = (job.output or Path(os.environ.get(engine.variable) or "moe-configs")).absolute()
     files.require_writable(engine, output)
     baselines = files.find_baselines(engine, output)
@@ -184,4 +187,5 @@ def run(job: Job, worker: _core.ChildProcess) -> None:
     note(f"{job.clock_s():4.0f} s  measured {len(speedups)} sizes")
     print(f"Against {current.name}:\n{_table(schedule, speedups, current.schedule)}")
     print("\n".join(f"wrote {path}" for path in paths) if changed else f"kept {paths[0]}")
+    print(f"{engine.title} reads it when started with: {shlex.join(flags)}")
     print(f"export {engine.variable}={shlex.quote(str(output))}")

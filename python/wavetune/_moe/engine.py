@@ -107,6 +107,7 @@ class Engine:
             "topk": layer.top_k,
             "dtype": self.dtype,
             "block_shape": self.block,
+            "per_channel_quant": job.precision.per_channel,
             "is_marlin": False,
             "return_down_config": True,
         }
@@ -229,7 +230,7 @@ class Engine:
                 use_int8_w8a8=False,
                 use_int8_w8a16=False,
                 use_int4_w4a16=False,
-                per_channel_quant=False,
+                per_channel_quant=self.job.precision.per_channel,
                 block_shape=self.block,
                 **named,
             )

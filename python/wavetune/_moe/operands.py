@@ -25,6 +25,7 @@ class Product:
         self.down = down
         self.slots_per_row = 1 if down else layer.top_k
         self.block = job.precision.block
+        self._scales_by_row = self.block is not None or job.precision.per_channel
         wide = torch.float16 if job.precision.dtype == "fp16" else torch.bfloat16
         narrow = torch.float8_e4m3fn if job.precision.dtype == "fp8" else wide
 
@@ -44,13 +45,16 @@ class Product:
             block_rows, block_columns = -(-n // self.block[0]), -(-k // self.block[1])
             self.a_scale = scales(len(self.a), block_columns)
             self.b_scale = scales(layer.experts, block_rows, block_columns)
+        elif job.precision.per_channel:
+            self.a_scale, self.b_scale = scales(len(self.a), 1), scales(layer.experts, n, 1)
         elif narrow != wide:
             self.a_scale, self.b_scale = scales(1), scales(layer.experts)
 
     def first_rows(self, rows: int) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Of `a`, with their scales."""
-        by_row = self.a_scale is not None and self.block is not None
-        return self.a[:rows], self.a_scale[:rows] if by_row else self.a_scale  # type: ignore[index]
+        if self.a_scale is not None and self._scales_by_row:
+            return self.a[:rows], self.a_scale[:rows]
+        return self.a[:rows], self.a_scale
 
     def expected(
         self, slots: torch.Tensor, rows: torch.Tensor, experts: torch.Tensor
@@ -59,7 +63,8 @@ class Product:
         # Not every backend can index fp8.
         a = self.a.view(torch.uint8)[rows].view(self.a.dtype).float()
         if self.a_scale is not None:
-            a *= _spread(self.a_scale[rows], (1, self.block[1]), a) if self.block else self.a_scale
+            scale = self.a_scale[rows] if self._scales_by_row else self.a_scale
+            a *= _spread(scale, (1, self.block[1]), a) if self.block else scale
         results = [a.new_empty(0, self.c.shape[1])]
         distinct, counts = experts.unique_consecutive(return_counts=True)
         for expert, part in zip(distinct.tolist(), a.split(counts.tolist()), strict=False):

@@ -46,7 +46,8 @@ def compute(call):
             a = a * call.a_scale_ptr[sources][:, steps]
             b = b * call.b_scale_ptr[expert][torch.arange(call.N) // call.group_n][:, steps]
         elif call.b_scale_ptr is not None:
-            a, b = a * call.a_scale_ptr, b * call.b_scale_ptr[expert]
+            by_token = call.a_scale_ptr.dim() == 2
+            a, b = a * call.a_scale_ptr[sources if by_token else 0], b * call.b_scale_ptr[expert]
         result = a @ b.T
         if call.MUL_ROUTED_WEIGHT:
             result *= call.topk_weights_ptr.flatten()[slots[own], None]

@@ -17,6 +17,7 @@ TILE = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_
 PRECISIONS = {
     "bf16": Precision("bf16"),
     "fp8": Precision("fp8"),
+    "fp8_channels": Precision("fp8", per_channel=True),
     "fp8_blocks": Precision("fp8", (64, 64)),
 }
 

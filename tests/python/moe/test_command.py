@@ -19,7 +19,7 @@ from wavetune._moe.batch import batch_with
 from wavetune._moe.candidates import LayerCandidates
 from wavetune._moe.command import nvidia_runtime, open_engine
 from wavetune._moe.engine import LayerConfig
-from wavetune._moe.job import Job, Layer, Precision, read_precision
+from wavetune._moe.job import Job, Layer, Precision
 
 QUICK = ("--max-tokens", "256", "--budget", "0.1s", "-o", "out")
 
@@ -52,6 +52,7 @@ def test_the_engine_loads_the_best_config_for_each_size(gpu, moe, any_package):
     done = moe("--package", any_package, *QUICK, "--hold-out", "5,180")
     assert done.status == 0, done.err
     engine = engine_of(any_package)
+    assert "backend triton" in done.out.splitlines()[-2]
     assert f"export {engine.variable}={Path('out').absolute()}\n" in done.out
     for tokens, tile_rows in (5, 16), (180, 64), (5000, 64):
         up, down = loaded(engine, tokens)
@@ -100,6 +101,13 @@ def test_a_fast_but_wrong_config_is_dropped_with_fp8_over_several_gpus(gpu, moe,
     body = json.loads(Path("out/E=4,N=64,dtype=fp8_w8a8.json").read_text())
     assert config(16, 64) in body.values()
     assert config(64, 64) not in body.values()
+
+
+def test_scales_for_each_channel_pass_the_check(gpu, moe, stand_in):
+    options = ("--dtype", "fp8", "--per-channel", "--max-tokens", "4", *QUICK[2:])
+    done = moe("--package", stand_in("sglang"), *options)
+    assert (done.status, "dropped" in done.err) == (0, False), done.err
+    assert "--quantization w8a8_fp8" in done.out
 
 
 def test_the_narrowest_block_of_scales_has_configs_to_try(gpu, moe, stand_in):
@@ -212,14 +220,6 @@ def test_after_a_fault_a_new_worker_goes_on_without_that_tile(gpu, moe, stand_in
     assert (done.status, gpu.loads) == (0, 0), done.err
     assert "dropped 2 configs; for one, 16x64x64 group=1 stages=3 warps=4 faults " in done.err
     assert "16x64x64" not in done.out
-
-
-def test_the_type_comes_from_the_config(tmp_path):
-    (tmp_path / "config.json").write_text('{"text_config": {"torch_dtype": "float16"}}')
-    assert read_precision(tmp_path, None, []) == Precision("fp16")
-    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
-    assert read_precision(tmp_path, None, []) == Precision("fp8")
-    assert read_precision(tmp_path, "bf16", []) == Precision("bf16")
 
 
 def test_a_failed_write_leaves_both_old_files(gpu, moe, stand_in, monkeypatch):
