@@ -118,6 +118,8 @@ TEST(ModelShapes, SaysWhatIsMissingOrDoesNotDivide) {
   refuses(config(), {2, 2}, "no experts");
   refuses(config(kExperts), {16, 1}, "try --ep");
   refuses(config(kExperts), {2, 3}, "must divide the other");
+  refuses(config(R"("intermediate_size": null, "blocks": [{"width": 64}])"), {},
+          "\"blocks\" is not");
   refuses("[1]", {}, "not a JSON object");
 }
 

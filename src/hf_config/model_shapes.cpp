@@ -114,9 +114,7 @@ bool looks_structural(const std::string& field) {
              "audio image video mtp_");
 }
 
-}  // namespace
-
-ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
+ModelShapes read_layers(Fields fields, Parallelism parallelism) {
   ModelBuilder model(std::move(fields), parallelism);
   supply_defaults(model);
   model.hidden = model.fields.require({"hidden_size", "n_embd", "d_model", "n_embed", "dim"},
@@ -147,6 +145,20 @@ ModelShapes model_shapes(Fields fields, Parallelism parallelism) {
   std::ranges::copy_if(model.fields.unread(), std::back_inserter(model.result.ignored),
                        looks_structural);
   return model.finish();
+}
+
+}  // namespace
+
+ModelShapes model_shapes(const Fields& fields, Parallelism parallelism) try {
+  return read_layers(fields, parallelism);
+} catch (const InputError& error) {
+  // What seems to be missing may then be given for each layer.
+  for (const auto& [name, value] : fields.all()) {
+    if (value.is_array() && !value.empty() && value.front().is_object()) {
+      reject("{}. Its field {} is not understood", error.what(), quote(name));
+    }
+  }
+  throw;
 }
 
 }  // namespace wavetune::detail

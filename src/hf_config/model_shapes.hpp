@@ -48,7 +48,7 @@ struct ModelShapes {
 };
 
 /// From the fields alone. Throws InputError.
-ModelShapes model_shapes(Fields fields, Parallelism parallelism);
+ModelShapes model_shapes(const Fields& fields, Parallelism parallelism);
 
 /// The family's operations over its range of tokens, weighted by how many layers run them.
 Workload workload_of(const ModelShapes& model, const Family& family);
