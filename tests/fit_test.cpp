@@ -107,7 +107,8 @@ TEST(WaveFit, FollowsTheDevicesSmCount) {
 }
 
 TEST(WaveFit, LearnsACustomFamily) {
-  const Table table = fit_and_cross_validate(toy_custom_recording(), named_device("h100"), {});
+  const Table table =
+      fit_and_cross_validate(split_by_given(toy_custom_recording(), {}), named_device("h100"), {});
   EXPECT_EQ(table.held_out->shapes, 80);
   EXPECT_LE(table.held_out->geomean, 1.01);
 }
@@ -236,7 +237,8 @@ TEST(Fit, OneRowIsEnoughForATable) {
   const Recording recording =
       parse("m,n,k,block_m,block_n,block_k,latency_us\n64,4096,4096,64,64,64,20\n");
   for (const FitOptions& options : {FitOptions(), paper()}) {
-    const PreparedTable prepared(fit_and_cross_validate(recording, named_device("h100"), options));
+    const PreparedTable prepared(
+        fit_and_cross_validate(split_by_given(recording, {}), named_device("h100"), options));
     EXPECT_NEAR(prepared.pick(Shape{64, 4096, 4096}).predicted_us, 20, 1);
     EXPECT_GT(prepared.pick(Shape{6400, 4096, 4096}).predicted_us, 100);
     EXPECT_FALSE(prepared.table().held_out);

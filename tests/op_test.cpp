@@ -56,8 +56,12 @@ TEST_F(OpTables, EveryShippedTableIsOfTodaysKernel) {
   }
 }
 
-TEST_F(OpTables, AShippedTableServesOnlyGpusWithItsSmCount) {
-  EXPECT_FALSE(find_table(gemm_, gemm_.target(named_device("h20"))).has_value());
+TEST_F(OpTables, AnotherHopperGetsTheH100sTableScaledToItsSms) {
+  const OpTable h20 = find_table(gemm_, gemm_.target(named_device("h20"))).value();
+  EXPECT_EQ(h20.match(), Match::other_gpu);
+  const std::vector<core::Curve>& curves = std::get<WaveModel>(table_of(h20.selector).model).curves;
+  EXPECT_EQ(std::ranges::max(curves, {}, &core::Curve::sms).sms, 78);
+  EXPECT_FALSE(find_table(gemm_, gemm_.target(named_device("a100"))).has_value());
   Device other = h100_;
   other.name = "Another Hopper";
   other.l2_bytes /= 2;

@@ -65,7 +65,8 @@ TEST_F(StudyOfToy, APriorStandsInUntilThereAreMeasurements) {
   few.max_configs = 2;
   const Selector prior =
       make_selector(fit_table(toy_custom_recording(), named_device("h200"), few));
-  Study study(toy_.subject(), options_, prior);
+  options_.prior = prior;
+  Study study(toy_.subject(), options_);
   const std::vector<std::size_t> order = study.candidates();
   for (const int i : {0, 1})
     EXPECT_THAT(prior.configs(), testing::Contains(toy_.subject().configs[order[i]]));
@@ -82,9 +83,9 @@ TEST_F(StudyOfToy, APriorStandsInUntilThereAreMeasurements) {
   }
   EXPECT_LT(slowdown(study.fit()), slowdown(table_of(prior)));
 
-  const Selector other = make_selector(small_table(Family::Kind::gemm));
-  EXPECT_THAT([&] { Study(toy_.subject(), options_, other); },
-              rejects("a table for gemm, not for custom"));
+  options_.prior = make_selector(small_table(Family::Kind::gemm));
+  EXPECT_THAT([&] { Study(toy_.subject(), options_); },
+              rejects("a table for gemm (m, n, k), not for custom"));
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "wavetune/config.hpp"
+#include "wavetune/selector.hpp"
 #include "wavetune/workload.hpp"
 
 namespace wavetune {
@@ -28,6 +30,10 @@ struct FitOptions {
   /// For Model::bilinear: W, and the loop anchors (if empty, the family's usual ones).
   int waves = 32;
   std::vector<double> loop_anchors;
+
+  /// For Model::wave: a table of the same kernel from another GPU or compiler. It stands in for
+  /// what was not measured, and gives way as measurements come in.
+  std::optional<Selector> prior;
 };
 
 }  // namespace wavetune

@@ -80,6 +80,11 @@ class Selector {
   /// For any family; see Shape for the order.
   [[nodiscard]] Pick select(std::span<const std::int64_t> shape) const;
 
+  /// A table that was fitted with given columns picks only once it has their values, as in
+  /// `given({{"dtype", "bf16"}})`. Keep the result, which has the same `configs()`. An integer that
+  /// the table lacks takes the nearest. Throws InputError for any other unknown or missing value.
+  [[nodiscard]] Selector given(const Config& values) const;
+
   /// Every config that can be picked: the ones to compile ahead.
   [[nodiscard]] std::span<const Config> configs() const noexcept;
   /// Its dimensions hold the profiled range.

@@ -26,12 +26,18 @@ def fit(
     recordings: Path | Iterable[Path],
     family: Family | str,
     device: Device | str,
+    *,
+    given: str | Iterable[str] = (),
     **options: Unpack[FitOptions],
 ) -> Selector:
-    """Fits a table to CSV files of timings that were taken on `device`, such as "h100"."""
+    """Fits a table to CSV files of timings that were taken on `device`, such as "h100".
+
+    `given` names columns that are part of the problem and not chosen; see `Selector.given`.
+    """
     family = as_family(family)
     settings = read_options(family, options, FitOptions)
-    return Selector(_core.fit(_listed(recordings), family, as_device(device), settings))
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    return Selector(_core.fit(_listed(recordings), family, as_device(device), settings, names))
 
 
 def evaluate(selector: Selector, recordings: Path | Iterable[Path]) -> Score:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypedDict
 
 from wavetune._core import InputError
 from wavetune._family import Family, flat_shape
+from wavetune._selector import Selector
 
 
 class FitOptions(TypedDict, total=False):
@@ -19,6 +20,8 @@ class FitOptions(TypedDict, total=False):
     pins: Mapping[str, int | str]
     # The shapes that matter most, by dimension, each with an optional "weight".
     shapes: Sequence[Mapping[str, Any]]
+    # A table of the same kernel from another GPU or compiler, to start from.
+    prior: Selector | str | PathLike[str] | None
 
 
 class TuneOptions(FitOptions, total=False):
@@ -45,6 +48,8 @@ class Options:
     pins: Mapping[str, int | str] = field(default_factory=dict)
     # Flat, each with its weight.
     shapes: Sequence[tuple[list[int], float]] = ()
+    # A table's JSON, or empty.
+    prior: str = field(default="", repr=False)
     budget_s: float = 60
     memory_limit_bytes: int = 2 << 30
     fresh: bool = False
@@ -58,6 +63,7 @@ class Options:
 _TYPES: dict[str, Any] = {
     "pins": Mapping,
     "shapes": Iterable,
+    "prior": Selector | str | PathLike | None,
     "progress": Callable | None,
     "budget_s": Real,
     "kernel_timeout_s": Real,
@@ -85,4 +91,7 @@ def read_options(family: Family, given: Mapping[str, Any], known: type[FitOption
     if given.get("model", "wave") not in ("wave", "bilinear"):
         raise InputError(f"unknown model {given['model']!r}; choose wave or bilinear")
     shapes = [(flat_shape(family, shape), _weight(shape)) for shape in given.get("shapes", ())]
-    return Options(**{**given, "shapes": shapes})
+    prior = given.get("prior")
+    if isinstance(prior, str | PathLike):
+        prior = Selector.load(prior)
+    return Options(**{**given, "shapes": shapes, "prior": prior.to_json() if prior else ""})

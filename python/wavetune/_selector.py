@@ -54,6 +54,10 @@ class Selector(_core.Selector):
     def from_json(cls, text: str) -> Selector:
         return cls(text)
 
+    def given(self, /, **values: int | str) -> Selector:
+        """The table for these values of the columns that `fit` was told are given. Keep it."""
+        return type(self)(self._given(values))
+
     def pick(self, *shape: int | Sequence[int], **named: int | Sequence[int]) -> Pick:
         """As `select`, with what the model knows of the pick."""
         index, predicted_us, in_range = self._pick(shape, named)

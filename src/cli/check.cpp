@@ -33,7 +33,7 @@ std::unique_ptr<detail::Measurer> measurer_for(Selector& selector, Options& opti
 }
 
 void run(const CLI::App& command, Options& options) {
-  Selector selector = Selector::load(options.table);
+  Selector selector = Selector::load(options.table).given({});
   detail::validate_options(options, selector.family());
   const std::string made_on = detail::table_of(selector).device.name;
   if (command.count("--device") == 0 && made_on.starts_with(detail::kSimulated))
@@ -70,7 +70,7 @@ void add_check(CLI::App& app) {
   options.budget_s = 30;
   add_table(command, options.table);
   add_seconds(command, "--budget", options.budget_s, "Compiling included (default 30s)");
-  add_pins(command, options.pins, "The pins that the table was made with");
+  add_values(command, "--pin", options.pins, "The pins that the table was made with");
   command.add_option("--device", options.device,
                      "sim:NAME, a simulated GPU (default: that of a simulated table)");
 }

@@ -18,33 +18,53 @@ CLI::Option* ComparisonOptions::add_to(CLI::App& command, const std::string& rec
                   "A recording of the paper's plan, for its method and ablations")
       ->type_name("FILE")
       ->allow_extra_args(false);
+  add_values(command, "--given", given, "The value of one of the table's given columns");
   return command.add_option("recording", recording, recording_help)->type_name("FILE");
 }
 
 Comparison ComparisonOptions::compare(const Selector& selector) const {
-  const auto read = [&](const std::vector<std::string>& names) -> std::optional<detail::Recording> {
-    if (names.empty()) return std::nullopt;
-    return detail::read_recordings(std::vector<std::filesystem::path>(names.begin(), names.end()),
-                                   selector.family());
+  const detail::Table& scored = detail::table_of(selector);
+  const auto read = [&](const std::vector<std::string>& names) {
+    const std::vector<std::filesystem::path> paths(names.begin(), names.end());
+    return names.empty() ? std::vector<detail::GivenPart>()
+                         : detail::read_given_parts(paths, scored.family, given_columns(scored));
   };
-  Comparison comparison{read({recording}).value(), {}};
-  const auto trained_on = read(train);
-  const auto plan = read(anchors);
+  std::vector<detail::GivenPart> parts = read({recording});
+  std::erase_if(parts,
+                [&](const auto& part) { return !given.entries().empty() && part.given != given; });
+  if (parts.empty()) reject("{} has no rows with {}", recording, quote(to_string(given)));
+  const std::vector<detail::GivenPart> trained_on = read(train);
+  const std::vector<detail::GivenPart> plans = read(anchors);
 
-  std::vector<detail::Outcome> outcomes =
-      score_picks(selector_picker(selector, comparison.recording), comparison.recording);
-  const Score score = summarise(outcomes);
+  Comparison comparison{parts.front().recording, selector.given(parts.front().given), {}};
+  for (const detail::GivenPart& part : parts) {
+    const auto like = [&](const std::vector<detail::GivenPart>& others) {
+      const auto found = std::ranges::find(others, part.given, &detail::GivenPart::given);
+      return found == others.end() ? nullptr : &found->recording;
+    };
+    std::vector<detail::Baseline> pickers =
+        score_baselines(part.recording, scored.device, like(trained_on), like(plans));
+    pickers.insert(
+        pickers.begin(),
+        {"table", "",
+         score_picks(selector_picker(selector.given(part.given), part.recording), part.recording)});
+    for (const detail::Baseline& picker : pickers) {
+      const auto known =
+          std::ranges::find(comparison.pickers, picker.name, &detail::Baseline::name);
+      if (known == comparison.pickers.end()) {
+        comparison.pickers.push_back(picker);
+      } else {
+        std::ranges::copy(picker.outcomes, std::back_inserter(known->outcomes));
+      }
+    }
+  }
+  const Score score = summarise(comparison.pickers.front().outcomes);
   if (score.shapes == 0) {
     reject("{} has no timing of the table's pick on any shape", recording);
   }
   if (score.unmeasured > 0)
     warn(fmt::format("left out {} shapes on which the pick was not measured", score.unmeasured));
   if (score.failed > 0) warn(fmt::format("the pick failed on {} shapes", score.failed));
-
-  comparison.pickers =
-      score_baselines(comparison.recording, detail::table_of(selector).device,
-                      trained_on ? &*trained_on : nullptr, plan ? &*plan : nullptr);
-  comparison.pickers.insert(comparison.pickers.begin(), {"table", "", std::move(outcomes)});
   return comparison;
 }
 

@@ -7,7 +7,9 @@
 namespace wavetune::cli {
 
 struct Comparison {
+  /// With given columns, the largest part that was scored, and the table for that part.
   detail::Recording recording;
+  Selector selector;
   /// The table's outcomes on the recording, then the baselines'.
   std::vector<detail::Baseline> pickers;
 };
@@ -17,6 +19,8 @@ struct ComparisonOptions {
   std::string recording;
   std::vector<std::string> train;
   std::vector<std::string> anchors;
+  /// If not empty, only the rows with these values count.
+  Config given;
 
   /// Adds all, and returns the option for `recording`.
   CLI::Option* add_to(CLI::App& command, const std::string& recording_help);

@@ -47,7 +47,8 @@ void print_text(const Comparison& comparison, double decision_ns) {
 void run(const CLI::App& command, ComparisonOptions& options) {
   const Selector selector = Selector::load(options.table);
   const Comparison comparison = options.compare(selector);
-  const double decision_ns = detail::decision_ns(selector, comparison.recording.shapes());
+  const double decision_ns =
+      detail::decision_ns(comparison.selector, comparison.recording.shapes());
   if (command.count("--json") > 0) {
     print_json(detail::table_of(selector), comparison, decision_ns);
   } else {

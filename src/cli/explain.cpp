@@ -46,8 +46,21 @@ Shape read_shape(const std::vector<std::string>& assignments, const Family& fami
   return shape;
 }
 
+/// Takes the values of the table's given columns out of the assignments.
+Selector with_given(const Selector& selector, std::vector<std::string>& assignments) {
+  Config values;
+  for (const std::string& name : given_columns(detail::table_of(selector))) {
+    const auto found = std::ranges::find_if(
+        assignments, [&](const std::string& text) { return text.starts_with(name + '='); });
+    if (found == assignments.end()) continue;
+    values.set(name, config_value(found->substr(name.size() + 1)));
+    assignments.erase(found);
+  }
+  return selector.given(values);
+}
+
 void run(const CLI::App& /*command*/, Options& options) {
-  const Selector selector = Selector::load(options.table);
+  const Selector selector = with_given(Selector::load(options.table), options.shape);
   const detail::PreparedTable& prepared = detail::PreparedTable::of(selector);
   const detail::Table& table = prepared.table();
   const Shape shape = read_shape(options.shape, table.family);
@@ -69,6 +82,9 @@ void run(const CLI::App& /*command*/, Options& options) {
   }
   fmt::print("{} on {} ({} SMs), {} model\n{}", detail::describe_shape(table.family, shape),
              table.device.name, table.device.sms, detail::model_name(table), aligned(rows));
+  if (const auto* own = prepared.class_of(shape); own != nullptr && !own->conditions.empty()) {
+    fmt::print("its class: {}\n", detail::describe_conditions(table.family, own->conditions));
+  }
 
   const Shape point = detail::point_of(table.family, shape);
   for (std::size_t i = 0; i < point.size(); ++i) {

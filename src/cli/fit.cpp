@@ -11,7 +11,7 @@ namespace wavetune::cli {
 namespace {
 
 struct Options : FitOptions {
-  std::vector<std::string> recordings;
+  std::vector<std::string> recordings, given;
   std::string family, device, output, shapes;
   int sms = 0;
   std::string dimensions, blocks, loops, bytes;
@@ -45,13 +45,21 @@ void run(const CLI::App& command, Options& options) {
   for (const auto& inputs : {options.recordings, {options.shapes}})
     require_output(options.output, inputs);
 
-  const detail::Recording recording = detail::read_recordings(paths, family);
-  note(fmt::format("read {} timings of {} configs on {} shapes", recording.rows(),
-                   recording.configs.size(), recording.trials.size()));
+  const std::vector<detail::GivenPart> parts =
+      detail::read_given_parts(paths, family, options.given);
+  for (const auto& [given, recording] : parts) {
+    note(fmt::format("read {} timings of {} configs on {} shapes{}", recording.rows(),
+                     recording.configs.size(), recording.trials.size(),
+                     options.given.empty() ? "" : " with " + quote(to_string(given))));
+  }
+  if (!detail::descriptor_of(family).tile.empty() &&
+      !detail::has_tile(family, parts.front().recording.configs.front())) {
+    note("the configs have no tile sizes, such as block_m, so the model sees only the shape");
+  }
   const Selector selector = [&] {
     ProgressBar bar;
     return detail::make_selector(detail::fit_and_cross_validate(
-        recording, device, options,
+        parts, device, options,
         [&](std::size_t done, std::size_t fits) { bar.show("fitting", done, fits); }));
   }();
   save_and_describe(selector, options.output);
@@ -82,6 +90,12 @@ void add_fit(CLI::App& app) {
                   "Where they were measured: a100, h20, h100, h200, b200, mi308x or mi355x")
       ->required();
   command.add_option("-o,--output", options.output, "The table")->type_name("FILE")->required();
+  command
+      .add_option("--given", options.given,
+                  "Columns that are part of the problem and not chosen, such as a dtype")
+      ->type_name("A,B")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_integer(command, "--sms", options.sms, 1, 100'000,
               "The SM count, if it is not the named device's");
   command.add_option("--dimensions", options.dimensions, "custom: the shape's columns, as A,B,...");

@@ -20,7 +20,14 @@ void add_fit_options(CLI::App& command, FitOptions& options, std::string& shapes
       ->type_name("FILE");
   add_integer(command, "--max-configs", options.max_configs, 1, 1024,
               fmt::format("Keep at most N configs (default {})", options.max_configs));
-  add_pins(command, options.pins, "Use only configs with this value; may be repeated");
+  add_values(command, "--pin", options.pins, "Use only configs with this value; may be repeated");
+  const auto read_prior = [&options](const std::string& path) {
+    options.prior = Selector::load(path);
+  };
+  command
+      .add_option_function<std::string>(
+          "--prior", read_prior, "Start from this kernel's table for another GPU or compiler")
+      ->type_name("TABLE");
   add_integer(command, "--waves", options.waves, 1, 1024,
               fmt::format("bilinear: the waves that get a fit each (default {})", options.waves));
   add_numbers(command, "--loop-anchors", options.loop_anchors,
@@ -30,7 +37,7 @@ void add_fit_options(CLI::App& command, FitOptions& options, std::string& shapes
 void finish_fit_options(const CLI::App& command, const Family& family, const std::string& shapes,
                         FitOptions& options) {
   if (options.model == Model::bilinear) {
-    refuse_options(command, {"--shapes", "--max-configs"}, "with --model bilinear");
+    refuse_options(command, {"--shapes", "--max-configs", "--prior"}, "with --model bilinear");
   } else {
     refuse_options(command, {"--waves", "--loop-anchors"}, "without --model bilinear");
   }

@@ -35,16 +35,21 @@ CLI::Option* add_table(CLI::App& command, std::string& path) {
       ->required();
 }
 
-CLI::Option* add_pins(CLI::App& command, Config& pins, const std::string& help) {
-  const auto read = [&pins](const std::vector<std::string>& texts) {
+Config::Value config_value(const std::string& text) {
+  const auto number = detail::parse_integer(text);
+  return number ? Config::Value(*number) : Config::Value(text);
+}
+
+CLI::Option* add_values(CLI::App& command, const std::string& option, Config& values,
+                        const std::string& help) {
+  const auto read = [option, &values](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
-      const auto [name, value] = split_assignment(text, "--pin");
-      if (pins.find(name) != nullptr) reject("{} is pinned twice", quote(name));
-      const auto number = detail::parse_integer(value);
-      pins.set(name, number ? Config::Value(*number) : Config::Value(value));
+      const auto [name, value] = split_assignment(text, option.c_str());
+      if (values.find(name) != nullptr) reject("{} names {} twice", option, quote(name));
+      values.set(name, config_value(value));
     }
   };
-  return command.add_option_function<std::vector<std::string>>("--pin", read, help)
+  return command.add_option_function<std::vector<std::string>>(option, read, help)
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
 }

@@ -40,7 +40,11 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, const char* name, cons
 }
 
 CLI::Option* add_table(CLI::App& command, std::string& path);
-CLI::Option* add_pins(CLI::App& command, Config& pins, const std::string& help);
+/// NAME=VALUE, as often as wanted.
+CLI::Option* add_values(CLI::App& command, const std::string& option, Config& values,
+                        const std::string& help);
+/// An integer, or else text.
+Config::Value config_value(const std::string& text);
 /// With commas between.
 CLI::Option* add_numbers(CLI::App& command, const std::string& name, std::vector<double>& values,
                          const std::string& help);

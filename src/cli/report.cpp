@@ -14,9 +14,10 @@ void run(const CLI::App& command, Options& options) {
   const std::string& output = options.output;
   for (const auto& inputs : {{options.table, options.recording}, options.train, options.anchors})
     require_output(output, inputs);
-  const Selector selector = Selector::load(options.table);
+  const Selector whole = Selector::load(options.table);
+  const Selector selector = whole.given(options.given);
   if (command.count("recording") > 0) {
-    const Comparison comparison = options.compare(selector);
+    const Comparison comparison = options.compare(whole);
     detail::write_file(output, to_html_report(selector, &comparison.recording, comparison.pickers));
   } else {
     refuse_options(command, {"--train", "--anchors"}, "without a recording to score on");

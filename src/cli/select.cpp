@@ -1,7 +1,7 @@
 #include "cli/options.hpp"
 #include "family/shapes.hpp"
+#include "select/prepared_table.hpp"
 #include "store/shape_file.hpp"
-#include "wavetune/selector.hpp"
 
 namespace wavetune::cli {
 namespace {
@@ -14,16 +14,24 @@ struct Options {
 void run(const CLI::App& /*command*/, Options& options) {
   const Selector selector = Selector::load(options.table);
   const Config& any_config = selector.configs().front();
+  const std::vector<std::string> given = given_columns(detail::table_of(selector));
+  std::vector<Config> values;
+  const Workload rows = detail::read_shape_file(options.shapes, selector.family(), given, &values);
   std::vector<std::string> cells = detail::shape_columns(selector.family());
+  for (const std::string& name : given) cells.push_back(detail::csv_cell(name));
   detail::append_names(cells, any_config);
   cells.insert(cells.end(), {"predicted_us", "in_range"});
 
   // Nothing is printed until every row has an answer.
   std::string csv = detail::csv_row(cells);
   std::size_t outside = 0;
-  for (const WeightedShape& entry : detail::read_shape_file(options.shapes, selector.family())) {
-    const Pick pick = selector.select(entry.shape);
-    cells = detail::shape_cells(selector.family(), entry.shape);
+  std::map<std::vector<Config::Entry>, Selector> selectors{{{}, selector}};
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const Config& own = values[row];
+    if (!selectors.contains(own.entries())) selectors.emplace(own.entries(), selector.given(own));
+    const Pick pick = selectors.at(own.entries()).select(rows[row].shape);
+    cells = detail::shape_cells(selector.family(), rows[row].shape);
+    detail::append_values(cells, own, own);
     detail::append_values(cells, selector.configs()[pick.config], any_config);
     cells.insert(cells.end(),
                  {fmt::format("{:.3f}", pick.predicted_us), pick.in_range ? "1" : "0"});

@@ -153,6 +153,7 @@ std::string job_of(const CLI::App& command, const Options& options, const detail
   job.add(chip_name(device));
   if (!options.simulated())
     job.add(detail::kernel_fingerprint(kernel)).add(detail::compiler_of(false));
+  if (options.prior) job.add(to_json(detail::table_of(*options.prior)));
   if (!options.recording.empty()) job.add(absolute(options.recording).string());
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_name() != "--output") job.add(fmt::format("{}", option->results()));

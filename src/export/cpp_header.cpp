@@ -144,18 +144,42 @@ std::string index_list(std::span<const int> indices) {
   return braced(indices, [](int index) { return std::to_string(index); });
 }
 
-std::string model_code(const WaveModel& model, const Table& /*table*/) {
-  return fmt::format(
-      R"(inline constexpr Curve kCurves[] = {};
+std::string condition_code(const core::Condition& condition) {
+  return fmt::format("Condition{{{}, Condition::Test({}), {}}}.holds(point)", condition.dimension,
+                     static_cast<int>(condition.test), integer_literal(condition.value));
+}
 
-constexpr Band band_with(std::initializer_list<int> configs) {{
+std::string wave_code(std::span<const ClassModel::Class> classes) {
+  const auto curve_text = [](const core::Curve& curve) {
+    return fmt::format("{{{}, {}, {}}}", float_literal(curve.sms), float_literal(curve.resident),
+                       braced(curve.coefficients, float_literal));
+  };
+  std::string arrays;
+  std::string choices;
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    const ClassModel::Class& each = classes[i];
+    const auto band_text = [&](const std::vector<int>& band) {
+      return fmt::format("band_with(kMembers{0}, kCurves{0}, {1})", i, index_list(band));
+    };
+    arrays += fmt::format(
+        "inline constexpr int kMembers{0}[] = {1};\ninline constexpr Curve kCurves{0}[] = {2};\n"
+        "inline constexpr Band kBands{0}[] = {3};\n",
+        i, index_list(each.configs), braced(each.model.curves, curve_text, ",\n    "),
+        braced(each.model.bands, band_text, ",\n    "));
+    choices += "  ";
+    for (const core::Condition& condition : each.conditions)
+      choices += fmt::format("if ({}) ", condition_code(condition));
+    choices += fmt::format("return decide<Floats>(kBands{}[band_of(shape.key(), {})], shape);\n", i,
+                           each.model.bands.size());
+  }
+  return fmt::format(
+      R"(constexpr Band band_with(const int* configs, const Curve* curves, std::initializer_list<int> chosen) {{
   Band band;
-  for (const int config : configs) band.add(config, kTiles[config], kCurves[config]);
+  for (const int i : chosen) band.add(configs[i], kTiles[configs[i]], curves[i]);
   return band;
 }}
 
-inline constexpr Band kBands[] = {};
-
+{}
 #if defined(__AVX512F__)
 using Floats = Floats16;
 #elif defined(__AVX2__)
@@ -165,26 +189,13 @@ using Floats = Floats4;
 #endif
 
 template <typename ShapeType>
-static inline Choice choose(const ShapeType& shape) {{
-  return decide<Floats>(kBands[band_of(shape.key(), {})], shape);
-}}
+static inline Choice choose(const ShapeType& shape, [[maybe_unused]] const std::int64_t* point) {{
+{}}}
 )",
-      braced(
-          model.curves,
-          [](const core::Curve& curve) {
-            return fmt::format("{{{}, {}, {}}}", float_literal(curve.sms),
-                               float_literal(curve.resident),
-                               braced(curve.coefficients, float_literal));
-          },
-          ",\n    "),
-      braced(
-          model.bands,
-          [](const std::vector<int>& band) { return "band_with(" + index_list(band) + ')'; },
-          ",\n    "),
-      model.bands.size());
+      arrays, choices);
 }
 
-std::string model_code(const BilinearModel& model, const Table& table) {
+std::string bilinear_code(const BilinearModel& model, const Table& table) {
   std::string arrays;
   std::size_t count = 0;
   const auto plane_text = [](const core::Plane& plane) {
@@ -202,7 +213,7 @@ std::string model_code(const BilinearModel& model, const Table& table) {
 inline constexpr double kAnchors[] = {};
 
 template <typename ShapeType>
-static inline Choice choose(const ShapeType& shape) {{
+static inline Choice choose(const ShapeType& shape, const std::int64_t*) {{
   return decide(Bilinear{{kMacros, {}, kAnchors, {}, {}}}, shape);
 }}
 )",
@@ -266,6 +277,7 @@ static inline Pick select_total(std::int64_t rows, std::int64_t experts, {1}) {{
 }  // namespace
 
 std::string to_cpp_header(const Table& table, std::string_view name_space) {
+  with_given(table, {});  // It names the given values that are missing.
   const std::string dotted = replace_all(std::string(name_space), "::", "\n");
   if (name_space.find('\n') != std::string_view::npos ||
       !std::ranges::all_of(split(dotted, '\n'), usable_name)) {
@@ -273,9 +285,10 @@ std::string to_cpp_header(const Table& table, std::string_view name_space) {
   }
   std::vector<std::string_view> files{"family/core/shapes.hpp", "family/core/formula.hpp",
                                       "family/core/mapping.hpp"};
-  if (std::holds_alternative<WaveModel>(table.model)) {
-    files.insert(files.end(), {"select/core/wave_terms.hpp", "select/core/wave_band.hpp",
-                               "select/core/wave.hpp"});
+  const auto* const paper = std::get_if<BilinearModel>(&table.model);
+  if (paper == nullptr) {
+    files.insert(files.end(), {"select/core/condition.hpp", "select/core/wave_terms.hpp",
+                               "select/core/wave_band.hpp", "select/core/wave.hpp"});
   } else {
     files.emplace_back("select/core/bilinear.hpp");
   }
@@ -323,7 +336,7 @@ struct Pick {{
 template <typename ShapeType, std::size_t kDimensions>
 static inline Pick pick(const ShapeType& shape, const std::int64_t (&point)[kDimensions]) {{
   if (!shape.valid()) return {{-1, 0, false}};
-  const core::Choice choice = core::choose(shape);
+  const core::Choice choice = core::choose(shape, point);
   return {{choice.config, choice.predicted_us, core::within(core::kRanges, point, kDimensions)}};
 }}
 
@@ -339,8 +352,8 @@ static inline Pick pick(const ShapeType& shape, const std::int64_t (&point)[kDim
 )",
       fmt::arg("includes", fmt::to_string(fmt::join(includes, "\n"))), fmt::arg("core", core),
       fmt::arg("space", name_space), fmt::arg("tiles", tile_code(table)),
-      fmt::arg("model", std::visit([&](const auto& model) { return model_code(model, table); },
-                                   table.model)),
+      fmt::arg("model",
+               paper != nullptr ? bilinear_code(*paper, table) : wave_code(classes_of(table))),
       fmt::arg("device", string_literal(table.device.name)),
       fmt::arg("configs", config_code(table)), fmt::arg("front", front_code(table.family)));
 }

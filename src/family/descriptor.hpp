@@ -20,6 +20,9 @@ using PointView = ShapeView;
 
 constexpr std::size_t kMostDimensions = 16;
 
+/// In elements. Compilers tell no greater alignment apart.
+constexpr std::int64_t kFullAlignment = 16;
+
 enum class Role {
   /// Changes from call to call in a served model, as tokens do.
   load,
@@ -50,7 +53,7 @@ enum class Mapping { gemm, grouped, attention, formulas };
 struct TileParameter {
   std::string_view name;
   std::int64_t core::Tile::* member;
-  /// Otherwise it is 1 where a config lacks it.
+  /// A config has all of these or none. Any other is 1 where a config lacks it.
   bool required = false;
   /// Whether it is one of the paper's macro parameters, which set G and L.
   bool macro = true;

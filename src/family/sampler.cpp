@@ -1,6 +1,7 @@
 #include "family/sampler.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "family/core_shape.hpp"
 
@@ -21,9 +22,19 @@ std::int64_t snapped(double value, const Dimension& range) {
 ShapeSampler::ShapeSampler(Family family, std::uint64_t seed, std::optional<double> routing_skew)
     : family_(std::move(family)), random_(seed), routing_skew_(routing_skew) {}
 
-Shape ShapeSampler::anywhere() {
+Shape ShapeSampler::anywhere(Widths widths) {
+  constexpr double kAlignedShare = 0.6;
+  const FamilyDescriptor& descriptor = descriptor_of(family_);
   Shape point;
-  for (const Dimension& range : family_.dimensions) {
+  for (Dimension range : family_.dimensions) {
+    const bool is_width = descriptor.dimensions.empty()
+                              ? !point.empty()
+                              : descriptor.rule(point.size()).role == Role::width;
+    const bool may_align =
+        is_width && range.multiple < kFullAlignment && range.max - range.min > 256;
+    if (widths == Widths::often_aligned && may_align && random_.uniform() < kAlignedShare) {
+      range.multiple = std::lcm(range.multiple, kFullAlignment);
+    }
     // Half a step beyond each end, so that rounding does not starve the ends.
     const double half_step = static_cast<double>(range.multiple) / 2;
     const double low = std::max(static_cast<double>(range.min) - half_step, half_step / 2);

@@ -14,8 +14,12 @@ class ShapeSampler {
   /// See TuneOptions for `routing_skew`.
   ShapeSampler(Family family, std::uint64_t seed, std::optional<double> routing_skew = {});
 
+  /// A width that may be any number is hardly ever aligned by chance, though in use it mostly is.
+  /// In a custom family, each dimension after the first counts as a width.
+  enum class Widths { any, often_aligned };
+
   /// Log-uniform in each of the family's ranges.
-  Shape anywhere();
+  Shape anywhere(Widths widths = Widths::any);
 
   /// The dimensions that may differ from those of the shape that a draw is near.
   enum class Vary { load, everything };

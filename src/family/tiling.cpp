@@ -10,6 +10,9 @@ namespace wavetune::detail {
 namespace {
 
 constexpr std::int64_t kLargestTile = 1 << 20;
+/// For a config with no tile. The waves are then a guess, but work and bytes still count.
+constexpr std::int64_t kNominalSide = 128;
+constexpr std::int64_t kNominalDepth = 64;
 
 std::int64_t tile_parameter(const Config& config, std::string_view name, bool required) {
   const std::int64_t value = required ? config.at(name) : config.value_or(name, 1);
@@ -21,6 +24,12 @@ std::int64_t tile_parameter(const Config& config, std::string_view name, bool re
 }
 
 }  // namespace
+
+bool has_tile(const Family& family, const Config& config) {
+  return std::ranges::any_of(descriptor_of(family).tile, [&](const TileParameter& parameter) {
+    return parameter.required && config.find(parameter.name) != nullptr;
+  });
+}
 
 Tiling::Tiling(const Family& family, const Config& config) {
   auto data = std::make_shared<Data>();
@@ -35,8 +44,12 @@ Tiling::Tiling(const Family& family, const Config& config) {
     tile.loops = formula(1, family.loops);
     tile.bytes = formula(2, family.bytes);
   }
+  const bool tiled = has_tile(family, config);
   for (const TileParameter& parameter : descriptor.tile) {
-    tile.*parameter.member = tile_parameter(config, parameter.name, parameter.required);
+    const std::int64_t nominal = parameter.member == &core::Tile::k ? kNominalDepth : kNominalSide;
+    tile.*parameter.member = parameter.required && !tiled
+                                 ? nominal
+                                 : tile_parameter(config, parameter.name, parameter.required);
   }
   tile.pack_heads = std::min(tile.pack_heads, tile.m);
   data_ = std::move(data);

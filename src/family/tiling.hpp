@@ -11,6 +11,9 @@
 
 namespace wavetune::detail {
 
+/// Whether the config has any of the family's required tile parameters. It then needs them all.
+bool has_tile(const Family& family, const Config& config);
+
 /// A config's tile, and the formulas that it points to. Copies share them, so `tile()` keeps its
 /// address for as long as any copy lives.
 class Tiling {

@@ -10,11 +10,14 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "family/shapes.hpp"
+#include "fit/class_fit.hpp"
 #include "fit/far_wins.hpp"
 #include "fit/portfolio.hpp"
+#include "fit/prior.hpp"
 #include "fit/scoring.hpp"
 #include "fit/suspect_rows.hpp"
 #include "fit/wave_fit.hpp"
+#include "select/prepared_table.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -22,6 +25,8 @@ namespace {
 /// A config that never comes this close to the best is not worth a curve.
 constexpr double kContenderSlowdown = 1.10;
 constexpr int kMostWaves = 1024;
+/// Fewer shapes lean on a prior. For a part of a recording, that is the table of the largest part.
+constexpr std::size_t kFewShapes = 40;
 
 /// 1 for each trial; those in the workload together weigh as much again as all the trials do.
 std::vector<double> trial_weights(const Recording& recording, const Workload& workload) {
@@ -40,21 +45,46 @@ std::vector<double> trial_weights(const Recording& recording, const Workload& wo
   return weights;
 }
 
-void fit_wave(Table& table, const Recording& all, const FitOptions& options) {
+/// `assumed` has the weights of the shapes that were not measured.
+void fit_wave(Table& table, const Recording& all, const FitOptions& options,
+              const ShapeWeights& assumed) {
   const Recording recording = with_contenders(all, kContenderSlowdown);
-  const std::vector<double> weights = trial_weights(recording, options.workload);
+  std::vector<double> weights = trial_weights(recording, options.workload);
+  for (std::size_t t = 0; t < weights.size(); ++t) {
+    if (const auto found = assumed.find(recording.trials[t].shape); found != assumed.end())
+      weights[t] = found->second;
+  }
   std::vector<core::Curve> curves = fit_curves(recording, table.device, weights);
   if (const auto wins = far_wins(recording, curves); !wins.empty()) {
     curves = fit_curves(with_assumed_losses(recording, wins), table.device, weights);
     // A curve may not bend that far. Unless most are like that, its config goes.
     const std::vector<Config> modest = modest_configs(recording, far_wins(recording, curves));
     if (modest.size() < curves.size() && 2 * modest.size() > curves.size()) {
-      return fit_wave(table, recording.with_configs(modest), options);
+      return fit_wave(table, recording.with_configs(modest), options, assumed);
     }
   }
   Portfolio portfolio = choose_portfolio(recording, curves, weights, options.max_configs);
   for (const std::size_t c : portfolio.configs) table.configs.push_back(recording.configs[c]);
   table.model = std::move(portfolio.model);
+}
+
+Table fit_classes(Recording recording, const Device& device, const FitOptions& options) {
+  // Classes are judged on measured shapes alone, unless those are too few to find the prior's
+  // again.
+  const bool inherits = options.prior && recording.trials.size() < kFewShapes &&
+                        classes_of(table_of(*options.prior)).size() > 1;
+  const ShapeWeights inherited =
+      inherits ? add_prior_trials(recording, *options.prior, device) : ShapeWeights();
+  const auto fit_plain = [&](Recording part) {
+    const ShapeWeights assumed =
+        options.prior && !inherits ? add_prior_trials(part, *options.prior, device) : inherited;
+    Table table;
+    table.family = spanning(part.family, part.shapes());
+    table.device = device;
+    fit_wave(table, part, options, assumed);
+    return table;
+  };
+  return fit_in_classes(recording, fit_plain, options.max_configs);
 }
 
 void fit_paper(Table& table, const Recording& recording, const FitOptions& options,
@@ -79,6 +109,7 @@ void validate_options(const FitOptions& options, const Family& family) {
   if (options.waves < 1 || options.waves > kMostWaves) {
     reject("the number of waves must be from 1 to {}, not {}", kMostWaves, options.waves);
   }
+  if (options.prior && options.model != Model::wave) reject("the paper's model takes no prior");
   if (options.loop_anchors.size() > 64) reject("there can be at most 64 loop anchors");
   for (const double anchor : options.loop_anchors) {
     if (!(anchor >= 1 && anchor <= 1e6))
@@ -138,32 +169,58 @@ Table fit_table(const Recording& recording, const Device& device, const FitOptio
                            [](const Trial& trial) { return trial.best().has_value(); })) {
     reject("there is nothing to fit: no config ran on any shape");
   }
+  if (options.prior) validate_prior(*options.prior, pinned.family, pinned.configs);
+  if (options.model == Model::wave) return fit_classes(pinned, device, options);
   Table table;
   table.family = spanning(pinned.family, pinned.shapes());
   table.device = device;
-  if (options.model == Model::wave) {
-    fit_wave(table, pinned, options);
-  } else {
-    fit_paper(table, pinned, options, form);
-  }
+  fit_paper(table, pinned, options, form);
   return table;
 }
 
-Table fit_and_cross_validate(const Recording& recording, const Device& device,
+Table fit_and_cross_validate(std::span<const GivenPart> parts, const Device& device,
                              const FitOptions& options, const FitProgress& progress) {
-  Recording pinned = with_pins(recording, options.pins);
-  if (const std::string rows = set_aside_suspect_rows(pinned); !rows.empty()) log_warning(rows);
-  Table table = fit_table(pinned, device, options);
+  const bool has_given = !parts.front().given.entries().empty();
+  if (has_given && options.model != Model::wave) reject("the paper's model takes no given columns");
+  Table whole;
+  std::optional<Selector> largest;
+  std::vector<Shape> shapes;
+  std::vector<Outcome> outcomes;
   std::size_t fits_done = 0;
-  const Score score = summarise(cross_validate(pinned, [&](const Recording& part) {
-    if (progress) progress(++fits_done, kFolds + 1);
-    return table_picker(fit_table(part, device, options), pinned);
-  }));
-  if (score.shapes > 0) {
-    table.held_out = score;
-    table.held_out_method = "5-fold cross-validation over shapes";
+  for (const GivenPart& part : parts) {
+    Recording pinned = with_pins(part.recording, options.pins);
+    if (const std::string rows = set_aside_suspect_rows(pinned); !rows.empty()) log_warning(rows);
+    FitOptions own = options;
+    if (own.prior && !given_columns(table_of(*own.prior)).empty())
+      own.prior = own.prior->given(part.given);
+    if (!own.prior && pinned.trials.size() < kFewShapes) own.prior = largest;
+    Table table = fit_table(pinned, device, own);
+    const auto learn = [&](const Recording& rest) {
+      if (progress) progress(++fits_done, kFolds * parts.size() + 1);
+      return table_picker(fit_table(rest, device, own), pinned);
+    };
+    std::ranges::copy(cross_validate(pinned, learn), std::back_inserter(outcomes));
+    if (!has_given) {
+      whole = std::move(table);
+      break;
+    }
+    if (!largest) {
+      largest = make_selector(table);
+      whole.model = ClassModel();
+    }
+    add_classes(whole, table, part.given, {});
+    std::ranges::copy(pinned.shapes(), std::back_inserter(shapes));
   }
-  return table;
+  if (has_given) {
+    whole.family = spanning(parts.front().recording.family, shapes);
+    whole.device = device;
+  }
+  if (const std::string classes = describe_classes(whole); !classes.empty()) log_warning(classes);
+  if (const Score score = summarise(outcomes); score.shapes > 0) {
+    whole.held_out = score;
+    whole.held_out_method = "5-fold cross-validation over shapes";
+  }
+  return whole;
 }
 
 }  // namespace wavetune::detail

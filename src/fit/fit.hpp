@@ -29,9 +29,9 @@ Table fit_table(const Recording& recording, const Device& device, const FitOptio
 
 using FitProgress = std::function<void(std::size_t fits_done, std::size_t fits)>;
 
-/// `fit_table` without the suspect rows, which it names on standard error. The held-out score comes
-/// from fitting again without each fifth of the shapes.
-Table fit_and_cross_validate(const Recording& recording, const Device& device,
+/// `fit_table` on each part, without the suspect rows. It names those on standard error, and any
+/// classes. The held-out score comes from fitting again without each fifth of the shapes.
+Table fit_and_cross_validate(std::span<const GivenPart> parts, const Device& device,
                              const FitOptions& options, const FitProgress& progress = {});
 
 }  // namespace wavetune::detail

@@ -2,16 +2,21 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "family/shapes.hpp"
 
 namespace wavetune::detail {
 
-/// The logs of a shape's dimensions.
+/// The logs of a shape's dimensions, and of the alignment of its widths.
 inline std::vector<double> log_point(const Family& family, const Shape& shape) {
   std::vector<double> logs;
-  for (const std::int64_t value : point_of(family, shape))
-    logs.push_back(std::log1p(static_cast<double>(value)));
+  const Point point = point_of(family, shape);
+  for (std::size_t i = 0; i < point.size(); ++i) {
+    logs.push_back(std::log1p(static_cast<double>(point[i])));
+    if (descriptor_of(family).rule(i).role == Role::width)
+      logs.push_back(std::log(std::gcd(point[i], kFullAlignment)));
+  }
   return logs;
 }
 

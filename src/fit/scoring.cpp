@@ -83,19 +83,20 @@ Score summarise(std::span<const Outcome> outcomes) {
 }
 
 std::vector<Outcome> cross_validate(const Recording& recording,
-                                    const std::function<Picker(const Recording&)>& learn) {
+                                    const std::function<Picker(const Recording&)>& learn,
+                                    std::size_t folds) {
   std::vector<std::size_t> usable = indices(recording.trials.size());
   std::erase_if(usable, [&](std::size_t t) { return !recording.trials[t].best(); });
-  if (usable.size() < 2 * kFolds) return {};
+  if (usable.size() < 2 * folds) return {};
   Random(1).shuffle(usable);
-  std::vector<std::size_t> fold_of(recording.trials.size(), kFolds);
-  for (std::size_t i = 0; i < usable.size(); ++i) fold_of[usable[i]] = i % kFolds;
+  std::vector<std::size_t> fold_of(recording.trials.size(), folds);
+  for (std::size_t i = 0; i < usable.size(); ++i) fold_of[usable[i]] = i % folds;
 
   std::vector<Outcome> outcomes;
-  for (std::size_t fold = 0; fold < kFolds; ++fold) {
+  for (std::size_t fold = 0; fold < folds; ++fold) {
     const Picker picker =
         learn(recording.with_trials([&](std::size_t t) { return fold_of[t] != fold; }));
-    for (std::size_t i = fold; i < usable.size(); i += kFolds) {
+    for (std::size_t i = fold; i < usable.size(); i += folds) {
       outcomes.push_back(score_trial(picker, recording, usable[i]).value());
     }
   }

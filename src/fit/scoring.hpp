@@ -37,10 +37,11 @@ Score summarise(std::span<const Outcome> outcomes);
 
 constexpr std::size_t kFolds = 5;
 
-/// Scores each fifth of the shapes by the picker that `learn` makes from the rest. Empty if there
-/// are fewer than ten shapes.
+/// Scores each fold of the shapes by the picker that `learn` makes from the rest. Empty if there
+/// are fewer than two shapes for each.
 std::vector<Outcome> cross_validate(const Recording& recording,
-                                    const std::function<Picker(const Recording&)>& learn);
+                                    const std::function<Picker(const Recording&)>& learn,
+                                    std::size_t folds = kFolds);
 
 /// The mean time of a decision on these shapes, through the Selector's typed calls.
 double decision_ns(const Selector& selector, std::span<const Shape> shapes);

@@ -8,6 +8,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/cuda_measurer.hpp"
 #include "select/prepared_table.hpp"
+#include "store/table_file.hpp"
 
 namespace wavetune::detail {
 
@@ -62,7 +63,7 @@ void OpTable::warn() const {
 }
 
 OpTable read_op_table(const Selector& table, const Device& device, std::string origin) {
-  Table data = table_of(table);
+  Table data = with_given(table_of(table), {});
   const OpKey key = op_key_of(data);
   const Op* const op = find_op(key.name);
   if (op == nullptr || op->family == nullptr) {
@@ -118,13 +119,13 @@ std::optional<OpTable> find_table(const Op& op, const Target& target) {
 }
 
 std::optional<OpTable> shipped_table(const Op& op, const Target& target) {
-  // Waves fall alike on any Hopper with as many SMs, so an H100's table beats a rule there too.
+  // Scaled to its SMs, an H100's table is the best start on any other Hopper.
+  if (target.device.architecture != "sm_90") return std::nullopt;
   for (const std::string& gpu : {short_name(target.device), std::string("h100")}) {
     const std::string name = fmt::format("{}-{}.json", table_name(op, target), gpu);
     const std::string_view text = embedded_text(shipped_tables(), name);
     if (text.empty()) continue;
-    const Selector table = Selector::from_json(text);
-    if (table_of(table).device.sms != target.device.sms) continue;
+    const Selector table = make_selector(scaled_to(parse_table(std::string(text)), target.device));
     // A test holds the shipped tables to today's kernels, which spares hashing those here.
     return OpTable{
         &op, target, table, "the shipped table " + name,

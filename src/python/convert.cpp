@@ -88,6 +88,8 @@ TuneOptions options_from(nb::handle options) {
        field<std::vector<std::tuple<Shape, double>>>(options, "shapes")) {
     result.workload.push_back({shape, weight});
   }
+  if (const auto prior = field<std::string>(options, "prior"); !prior.empty())
+    result.prior = Selector::from_json(prior);
   result.budget_s = field<double>(options, "budget_s");
   result.memory_limit_bytes = integer_field(options, "memory_limit_bytes", 1, INT64_MAX);
   result.kernel_timeout_s = field<double>(options, "kernel_timeout_s");

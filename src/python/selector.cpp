@@ -110,8 +110,13 @@ class BoundSelector {
 
 Score evaluate(const Selector& selector, const std::vector<std::filesystem::path>& paths) {
   const nb::gil_scoped_release release;
-  const detail::Recording recording = detail::read_recordings(paths, selector.family());
-  const Score score = summarise(score_picks(selector_picker(selector, recording), recording));
+  std::vector<detail::Outcome> outcomes;
+  for (const auto& [given, recording] :
+       detail::read_given_parts(paths, selector.family(), given_columns(table_of(selector)))) {
+    std::ranges::copy(score_picks(selector_picker(selector.given(given), recording), recording),
+                      std::back_inserter(outcomes));
+  }
+  const Score score = summarise(outcomes);
   if (score.shapes == 0) {
     detail::reject("{} has no timing of the table's pick on any shape", paths.front().string());
   }
@@ -131,6 +136,10 @@ void bind_selector(nb::module_& module) {
            })
       .def("save", [](Self self, const std::filesystem::path& path) { self.selector().save(path); })
       .def("to_json", [](Self self) { return to_json(self.table()); })
+      .def("_given",
+           [](Self self, nb::handle values) {
+             return to_json(with_given(self.table(), config_from(values)));
+           })
       .def("_index", [](Self self, const nb::tuple& values) { return self.pick(values).config; })
       .def("_pick",
            [](Self self, const nb::tuple& values, const nb::dict& named) {

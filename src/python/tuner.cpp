@@ -40,11 +40,12 @@ nb::tuple run(detail::Measurer& measurer, nb::handle settings) {
 }
 
 /// A table of `like`'s family, device and provenance.
-std::string fit_like(const detail::Table& like, const Paths& paths, nb::handle settings) {
+std::string fit_like(const detail::Table& like, const Paths& paths, nb::handle settings,
+                     const std::vector<std::string>& given = {}) {
   const FitOptions options = options_from(settings);
   const nb::gil_scoped_release release;
-  detail::Table table = detail::fit_and_cross_validate(detail::read_recordings(paths, like.family),
-                                                       like.device, options);
+  detail::Table table = detail::fit_and_cross_validate(
+      detail::read_given_parts(paths, like.family, given), like.device, options);
   table.provenance = like.provenance;
   return to_json(table);
 }
@@ -61,13 +62,13 @@ void bind_tuner(nb::module_& module) {
                                             options_from(options).memory_limit_bytes);
                return run(measurer, options);
              });
-  module.def("fit",
-             [](const Paths& paths, nb::handle family, nb::handle device, nb::handle options) {
-               detail::Table like;
-               like.family = family_from(family);
-               like.device = device_from(device);
-               return fit_like(like, paths, options);
-             });
+  module.def("fit", [](const Paths& paths, nb::handle family, nb::handle device, nb::handle options,
+                       const std::vector<std::string>& given) {
+    detail::Table like;
+    like.family = family_from(family);
+    like.device = device_from(device);
+    return fit_like(like, paths, options, given);
+  });
   module.def("refit", [](const Paths& paths, std::string table, nb::handle options) {
     return fit_like(detail::parse_table(std::move(table)), paths, options);
   });

@@ -14,15 +14,18 @@ PreparedTable::PreparedTable(Table table, const Deciders& deciders)
   std::ranges::transform(table_.family.dimensions, ranges_.begin(),
                          [](const Dimension& range) { return core::Range{range.min, range.max}; });
 
-  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
-    bands_.resize(wave->bands.size());
-    for (std::size_t band = 0; band < bands_.size(); ++band) {
-      for (const int config : wave->bands[band]) {
-        bands_[band].add(config, tilings_[config].tile(), wave->curves[config]);
+  classes_ = classes_of(table_);
+  for (const ClassModel::Class& each : classes_) {
+    std::vector<core::Band>& bands = class_bands_.emplace_back(each.model.bands.size());
+    for (std::size_t band = 0; band < bands.size(); ++band) {
+      for (const int own : each.model.bands[band]) {
+        bands[band].add(each.configs[own], tilings_[each.configs[own]].tile(),
+                        each.model.curves[own]);
       }
     }
-    return;
   }
+  if (std::holds_alternative<WaveModel>(table_.model)) bands_.swap(class_bands_.front());
+  if (!classes_.empty()) return;
   const auto& paper = std::get<BilinearModel>(table_.model);
   for (const BilinearModel::Macro& macro : paper.macros) {
     macros_.push_back({tilings_[macro.micro.front()].tile(), macro.planes.size() - 1,
@@ -54,18 +57,34 @@ Pick PreparedTable::pick_point(PointView point, std::span<const std::int32_t> li
 }
 
 Pick PreparedTable::pick_mapped(const CoreShape& shape) const {
-  Pick pick = shape.visit([&](const auto& plain) { return pick_valid(plain); });
+  Pick pick = shape.visit(
+      [&](const auto& plain) { return pick_valid(plain, [&] { return shape.point(); }); });
   if (pick.config < 0) reject_undefined(table_.family, shape.point());
   pick.in_range = core::within(ranges_.data(), shape.point().data(), shape.point().size());
   return pick;
 }
 
+std::size_t PreparedTable::class_at(const std::int64_t* point) const {
+  if (!classes_.front().given.entries().empty())
+    with_given(table_, {});  // It names what is missing.
+  const auto holds = [&](const core::Condition& condition) { return condition.holds(point); };
+  std::size_t index = 0;
+  while (!std::ranges::all_of(classes_[index].conditions, holds)) ++index;
+  return index;
+}
+
+const ClassModel::Class* PreparedTable::class_of(ShapeView shape) const {
+  return classes_.empty() ? nullptr : &classes_[class_at(point_of(table_.family, shape).data())];
+}
+
 std::vector<core::Choice> PreparedTable::candidates(ShapeView shape) const {
   const int picked = pick(shape).config;
   std::vector<core::Choice> all;
-  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
-    for (const int config : wave->bands[core::band_of(
-             CoreShape::of_shape(table_.family, shape).key(), bands_.size())]) {
+  if (const ClassModel::Class* own = class_of(shape)) {
+    const auto& bands = own->model.bands;
+    for (const int index :
+         bands[core::band_of(CoreShape::of_shape(table_.family, shape).key(), bands.size())]) {
+      const int config = own->configs[index];
       all.push_back({config, static_cast<float>(predict_us(config, shape))});
     }
   }
@@ -80,8 +99,10 @@ std::vector<core::Choice> PreparedTable::candidates(ShapeView shape) const {
 }
 
 double PreparedTable::predict_us(int config, ShapeView shape) const {
-  if (const auto* wave = std::get_if<WaveModel>(&table_.model)) {
-    return Predictor(table_.family, {tilings_[config]}, {&wave->curves[config], 1})
+  if (const ClassModel::Class* own = class_of(shape)) {
+    const std::size_t index = std::ranges::find(own->configs, config) - own->configs.begin();
+    if (index == own->configs.size()) return 0;
+    return Predictor(table_.family, {tilings_[config]}, {&own->model.curves[index], 1})
         .predict_us(shape)
         .front();
   }

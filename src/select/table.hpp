@@ -8,6 +8,7 @@
 
 #include "base/device.hpp"
 #include "select/core/bilinear.hpp"
+#include "select/core/condition.hpp"
 #include "select/core/wave_band.hpp"
 #include "select/provenance.hpp"
 #include "wavetune/config.hpp"
@@ -21,6 +22,22 @@ struct WaveModel {
   std::vector<core::Curve> curves;
   /// For each band (see core::band_of), the configs to score: at most core::kLanes.
   std::vector<std::vector<int>> bands;
+};
+
+/// For where one curve for each config does not fit all shapes.
+struct ClassModel {
+  struct Class {
+    /// The values of the given columns, such as a dtype, that it is for. All classes of a table
+    /// name the same columns, or none.
+    Config given;
+    std::vector<core::Condition> conditions;
+    /// Indices into the table's configs. `model` has a curve for each, and its bands index them.
+    std::vector<int> configs;
+    WaveModel model;
+  };
+
+  /// A shape is of the first whose conditions all hold. For each `given`, the last has none.
+  std::vector<Class> classes;
 };
 
 struct BilinearModel {
@@ -50,14 +67,30 @@ struct Table {
   Provenance provenance;
   OpKey op;
   std::vector<Config> configs;
-  std::variant<WaveModel, BilinearModel> model;
+  std::variant<WaveModel, BilinearModel, ClassModel> model;
   /// On shapes that the model was not fitted on, and how those were had.
   std::optional<Score> held_out;
   std::string held_out_method;
 };
 
-/// "wave" or "bilinear".
+/// "wave", "bilinear" or "classes".
 const char* model_name(const Table& table);
+
+/// The table's classes; a plain wave model is one. None for the paper's model.
+std::vector<ClassModel::Class> classes_of(const Table& table);
+
+/// Such as "k is a multiple of 16 and m is at most 64".
+std::string describe_conditions(const Family& family, std::span<const core::Condition> conditions);
+
+/// The columns whose values must be given before the table can pick.
+std::vector<std::string> given_columns(const Table& table);
+
+/// The table for these values of its given columns, with the same configs. An integer that it lacks
+/// takes the nearest that it has. Throws InputError for any other unknown or missing value.
+Table with_given(Table table, const Config& values);
+
+/// With the curves' waves as they would fall on `device`. Its own `device` stays as it is.
+Table scaled_to(Table table, const Device& device);
 
 /// Throws InputError unless every decision on the table is well defined.
 void validate_table(const Table& table);

@@ -81,6 +81,31 @@ Recording Recording::with_configs(std::span<const Config> wanted) const {
   return part;
 }
 
+std::vector<GivenPart> split_by_given(Recording recording, std::span<const std::string> given) {
+  if (given.empty()) return {{{}, std::move(recording)}};
+  std::map<std::vector<Config::Entry>, std::vector<Config>> configs_of;
+  for (const Config& config : recording.configs) {
+    std::vector<Config::Entry> values;
+    for (const std::string& name : given) values.emplace_back(name, *config.find(name));
+    configs_of[values].push_back(config);
+  }
+  std::vector<GivenPart> parts;
+  for (const auto& [values, configs] : configs_of) {
+    GivenPart& part = parts.emplace_back(GivenPart{{}, recording.with_configs(configs)});
+    for (const auto& [name, value] : values) part.given.set(name, value);
+    for (Config& config : part.recording.configs) {
+      Config chosen;
+      for (const auto& [name, value] : config.entries()) {
+        if (part.given.find(name) == nullptr) chosen.set(name, value);
+      }
+      config = std::move(chosen);
+    }
+  }
+  std::ranges::stable_sort(parts, std::greater{},
+                           [](const GivenPart& part) { return part.recording.trials.size(); });
+  return parts;
+}
+
 std::vector<std::optional<std::size_t>> match_configs(std::span<const Config> configs,
                                                       std::span<const Config> among) {
   std::map<std::vector<Config::Entry>, std::size_t> index_of;

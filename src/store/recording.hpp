@@ -50,6 +50,15 @@ struct Recording {
   [[nodiscard]] Recording with_configs(std::span<const Config> wanted) const;
 };
 
+/// The rows that have the same values in the columns that are given and not chosen.
+struct GivenPart {
+  Config given;
+  Recording recording;
+};
+
+/// Takes the parameters `given` out of the configs. The part with the most shapes comes first.
+std::vector<GivenPart> split_by_given(Recording recording, std::span<const std::string> given);
+
 /// For each of `configs`, its index in `among`.
 std::vector<std::optional<std::size_t>> match_configs(std::span<const Config> configs,
                                                       std::span<const Config> among);

@@ -43,6 +43,11 @@ constexpr std::array<std::string_view, 9> kKernelTunerColumns{
 constexpr std::array<std::string_view, 3> kKernelTunerFailures{
     "InvalidConfig", "CompilationFailedConfig", "RuntimeFailedConfig"};
 
+/// Names that describe the problem. No kernel may choose them.
+constexpr std::array<std::string_view, 5> kUsuallyGiven{"dtype", "causal", "window", "window_size",
+                                                        "sliding_window"};
+constexpr std::size_t kMostGivenParts = 256;
+
 constexpr std::string_view kNotUtf8 =
     "is in a charset that the file does not name; save it as UTF-8";
 
@@ -69,7 +74,8 @@ ParameterColumn parameter_column(const Family& family, std::size_t column,
 
 class RecordingParser {
  public:
-  RecordingParser(std::string bytes, const std::string& name, RecordingBuilder& builder)
+  RecordingParser(std::string bytes, const std::string& name, RecordingBuilder& builder,
+                  std::span<const std::string> given)
       : builder_(builder),
         reader_(std::move(bytes), name, ShapeColumns::required(builder.family())),
         shape_(builder.family(), reader_) {
@@ -77,7 +83,17 @@ class RecordingParser {
       known_values_.insert(config.entries().begin(), config.entries().end());
     }
     Columns shape;
+    for (const std::string& title : given) {
+      const std::optional<std::size_t> column = reader_.find_column(title);
+      if (!column || shape_.holds(*column) || std::ranges::count(shape, *column) > 0) {
+        reader_.reject_row(fmt::format(
+            "{} is given, so it needs a column of its own, outside the shape", quote(title)));
+      }
+      shape.push_back(*column);
+      given_.push_back({*column, title, false});
+    }
     for (std::size_t column = 0; column < reader_.header().size(); ++column) {
+      if (std::ranges::count(shape, column) > 0) continue;
       if (shape_.holds(column)) {
         shape.push_back(column);
       } else if (!reader_.header()[column].empty()) {
@@ -87,6 +103,8 @@ class RecordingParser {
     leave_out_results(shape, name);
     if (!latency_) reader_.reject_row("the header has no column latency_us (or latency_ms)");
     if (parameters_.empty()) reader_.reject_row("the header has no column for a config parameter");
+    refuse_what_is_usually_given();
+    parameters_.insert(parameters_.end(), given_.begin(), given_.end());
   }
 
   void parse() {
@@ -126,21 +144,40 @@ class RecordingParser {
     return !builder_.configs().empty() && builder_.configs().front().find(parameter) != nullptr;
   }
 
+  /// We write nothing but parameters before the column wave_blocks.
+  [[nodiscard]] bool is_ours(std::size_t column) const {
+    return column < reader_.find_column("wave_blocks").value_or(0);
+  }
+
+  void refuse_what_is_usually_given() const {
+    for (const auto& [column, name, integer_only] : parameters_) {
+      if (integer_only || is_ours(column) ||
+          std::ranges::count(kUsuallyGiven, lower_case(name)) == 0)
+        continue;
+      std::set<std::string> values;
+      for (CsvReader ahead = reader_; values.size() < 2 && ahead.next_if_sound();)
+        values.emplace(ahead.text(column));
+      if (values.size() < 2) continue;
+      reader_.reject_row(
+          fmt::format("{} looks like a part of the problem, which no config can choose; name it "
+                      "with --given, or rename the column if it is a parameter",
+                      quote(name)));
+    }
+  }
+
   void leave_out_results(const Columns& shape, const std::string& file) {
     const bool kernel_tuner = reader_.find_column("benchmark_time").has_value();
     if (kernel_tuner && !latency_) {
       latency_ = reader_.find_column("time");
       unit_us_ = 1e3;
     }
-    // We write nothing but parameters before this column.
-    const std::size_t own_end = reader_.find_column("wave_blocks").value_or(0);
     Columns sure, doubtful, results;
     for (const auto& [column, name, integer_only] : parameters_) {
       const bool named_result = (kernel_tuner || lower_case(name) == "timestamp") &&
                                 std::ranges::count(kKernelTunerColumns, lower_case(name)) > 0;
-      (integer_only || is_known(name) || column < own_end ? sure
-       : named_result                                     ? results
-                                                          : doubtful)
+      (integer_only || is_known(name) || is_ours(column) ? sure
+       : named_result                                    ? results
+                                                         : doubtful)
           .push_back(column);
     }
     std::ranges::copy(result_columns(reader_, shape, sure, doubtful), std::back_inserter(results));
@@ -223,7 +260,9 @@ class RecordingParser {
   RecordingBuilder& builder_;
   CsvReader reader_;
   ShapeColumns shape_;
+  /// The given columns come last among them, and are parted from the configs afterwards.
   std::vector<ParameterColumn> parameters_;
+  std::vector<ParameterColumn> given_;
   std::vector<std::pair<std::size_t, int Resources::*>> resources_;
   std::optional<std::size_t> latency_;
   double unit_us_ = 1;
@@ -235,7 +274,7 @@ class RecordingParser {
 }  // namespace
 
 void parse_recording(std::string bytes, const std::string& name, RecordingBuilder& builder) {
-  RecordingParser(std::move(bytes), name, builder).parse();
+  RecordingParser(std::move(bytes), name, builder, {}).parse();
 }
 
 std::string parameter_name(const Family& family, const std::string& name) {
@@ -243,14 +282,26 @@ std::string parameter_name(const Family& family, const std::string& name) {
 }
 
 Recording read_recordings(std::span<const std::filesystem::path> paths, const Family& family) {
+  return std::move(read_given_parts(paths, family, {}).front().recording);
+}
+
+std::vector<GivenPart> read_given_parts(std::span<const std::filesystem::path> paths,
+                                        const Family& family, std::span<const std::string> given) {
   RecordingBuilder builder(family);
   for (const std::filesystem::path& path : paths) {
-    parse_recording(read_file(path), path.string(), builder);
+    RecordingParser(read_file(path), path.string(), builder, given).parse();
   }
   if (builder.shape_count() == 0) {
     reject("{} has no rows", paths.empty() ? "the recording" : paths.front().string());
   }
-  return builder.build();
+  std::vector<GivenPart> parts = split_by_given(builder.build(), given);
+  if (parts.size() > kMostGivenParts) {
+    reject(
+        "the given columns have {} combinations of values, and {} are the most; a size belongs "
+        "among the dimensions of a custom family",
+        parts.size(), kMostGivenParts);
+  }
+  return parts;
 }
 
 std::string recording_header(const Family& family, const Config& any_config) {

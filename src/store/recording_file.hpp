@@ -17,6 +17,10 @@ void parse_recording(std::string bytes, const std::string& name, RecordingBuilde
 /// The rows of all the files together. Throws InputError, also if there are none.
 Recording read_recordings(std::span<const std::filesystem::path> paths, const Family& family);
 
+/// The same for each combination of values in the `given` columns. With none, there is one part.
+std::vector<GivenPart> read_given_parts(std::span<const std::filesystem::path> paths,
+                                        const Family& family, std::span<const std::string> given);
+
 /// What a parameter is called once it is read from a recording: block_m for BLOCK_SIZE_M.
 std::string parameter_name(const Family& family, const std::string& name);
 

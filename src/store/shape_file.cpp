@@ -68,8 +68,11 @@ const Shape& ShapeColumns::read(const CsvReader& reader) {
   return last_;
 }
 
-Workload read_shape_file(const std::filesystem::path& path, const Family& family) {
-  CsvReader reader(read_file(path), path.string(), ShapeColumns::required(family));
+Workload read_shape_file(const std::filesystem::path& path, const Family& family,
+                         std::span<const std::string> given, std::vector<Config>* values) {
+  std::vector<std::string> required = ShapeColumns::required(family);
+  required.insert(required.end(), given.begin(), given.end());
+  CsvReader reader(read_file(path), path.string(), required);
   ShapeColumns columns(family, reader);
   auto weights = reader.find_column("weight");
   if (weights && columns.holds(*weights)) weights.reset();
@@ -80,6 +83,13 @@ Workload read_shape_file(const std::filesystem::path& path, const Family& family
       reader.reject_cell(weights.value(), "must be finite and not negative");
     }
     workload.push_back({columns.read(reader), weight});
+    if (values == nullptr) continue;
+    Config& row = values->emplace_back();
+    for (const std::string& name : given) {
+      const std::size_t column = reader.find_column(name).value();
+      const auto number = reader.try_integer(column);
+      row.set(name, number ? Config::Value(*number) : std::string(reader.text(column)));
+    }
   }
   return workload;
 }

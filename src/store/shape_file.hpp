@@ -33,7 +33,10 @@ class ShapeColumns {
   Shape last_;
 };
 
-/// Every row in order, with the optional column `weight`. Other columns are ignored.
-Workload read_shape_file(const std::filesystem::path& path, const Family& family);
+/// Every row in order, with the optional column `weight`. `values` gets each row's cells in the
+/// columns `given`. Other columns are ignored.
+Workload read_shape_file(const std::filesystem::path& path, const Family& family,
+                         std::span<const std::string> given = {},
+                         std::vector<Config>* values = nullptr);
 
 }  // namespace wavetune::detail

@@ -80,7 +80,7 @@ void append_indices(std::vector<int>& indices, const Json& list) {
   }
 }
 
-Json write_model(const WaveModel& model) {
+Json write_model(const WaveModel& model, const Family& /*family*/) {
   Json curves = Json::array();
   for (const core::Curve& curve : model.curves) {
     Json coefficients = Json::array();
@@ -106,7 +106,7 @@ WaveModel read_wave(const Json& json) {
   return model;
 }
 
-Json write_model(const BilinearModel& model) {
+Json write_model(const BilinearModel& model, const Family& /*family*/) {
   Json macros = Json::array();
   const auto anchors = std::ssize(model.loop_anchors);
   for (const BilinearModel::Macro& macro : model.macros) {
@@ -152,6 +152,49 @@ Config::Value read_value(const Json& value) {
   return value.is_string() ? Config::Value(value.get<std::string>()) : exact_integer(value);
 }
 
+Config read_config(const Json& json) {
+  if (!json.is_object() || json.size() > 256) reject("it must be an object of at most 256 values");
+  Config config;
+  for (const auto& item : json.items()) config.set(item.key(), read_value(item.value()));
+  return config;
+}
+
+/// By core::Condition::Test.
+constexpr std::array<const char*, 2> kTests{"multiple_of", "at_most"};
+
+Json write_model(const ClassModel& model, const Family& family) {
+  Json classes = Json::array();
+  for (const ClassModel::Class& each : model.classes) {
+    Json& entry = classes.emplace_back(write_model(each.model, family));
+    entry.update(
+        {{"given", write_config(each.given)}, {"configs", each.configs}, {"when", Json::array()}});
+    for (const auto& [dimension, test, value] : each.conditions) {
+      entry["when"].push_back(
+          {{"dimension", family.dimensions[dimension].name}, {kTests.at(test), value}});
+    }
+  }
+  return {{"classes", classes}};
+}
+
+ClassModel read_classes(const Json& json, const Family& family) {
+  ClassModel model;
+  for (const Json& entry : json.at("classes")) {
+    ClassModel::Class& each = model.classes.emplace_back();
+    each.given = read_under(entry, "given", read_config);
+    append_indices(each.configs, entry.at("configs"));
+    each.model = read_wave(entry);
+    for (const Json& condition : entry.at("when")) {
+      const auto test =
+          condition.contains("at_most") ? core::Condition::kAtMost : core::Condition::kMultipleOf;
+      const auto dimension = std::ranges::find(
+          family.dimensions, value_under<std::string>(condition, "dimension"), &Dimension::name);
+      each.conditions.push_back({static_cast<std::size_t>(dimension - family.dimensions.begin()),
+                                 test, read_under(condition, kTests.at(test), exact_integer)});
+    }
+  }
+  return model;
+}
+
 std::vector<Config> read_configs(const Json& list, const std::vector<std::string>& names) {
   if (names.size() > 256) reject("there are more than 256 parameters");
   std::vector<Config> configs;
@@ -188,11 +231,8 @@ Family read_family(const Json& json) {
 }
 
 OpKey read_op(const Json& json) {
-  OpKey op{value_under<std::string>(json, "name"), value_under<std::string>(json, "dtype"), {}};
-  if (json.at("traits").size() > 256) reject("there are more than 256 traits");
-  for (const auto& item : json.at("traits").items())
-    op.traits.set(item.key(), read_value(item.value()));
-  return op;
+  return {value_under<std::string>(json, "name"), value_under<std::string>(json, "dtype"),
+          read_under(json, "traits", read_config)};
 }
 
 Device read_device(const Json& json) {
@@ -204,9 +244,10 @@ Device read_device(const Json& json) {
   return json.get<Device>();
 }
 
-decltype(Table::model) read_model(const Json& json) {
+decltype(Table::model) read_model(const Json& json, const Family& family) {
   const auto kind = value_under<std::string>(json, "kind");
   if (kind == "wave") return read_wave(json);
+  if (kind == "classes") return read_classes(json, family);
   if (kind != "bilinear") reject("the kind {} is not known", quote(kind));
   return read_bilinear(json);
 }
@@ -228,7 +269,8 @@ Table read_table(const Json& json) {
   const auto names = value_under<std::vector<std::string>>(json, "parameters");
   table.configs =
       read_under(json, "configs", [&](const Json& list) { return read_configs(list, names); });
-  table.model = read_under(json, "model", read_model);
+  table.model =
+      read_under(json, "model", [&](const Json& model) { return read_model(model, table.family); });
   read_under(json, "held_out", [&](const Json& held_out) {
     if (held_out.is_null()) return;
     require_counts(held_out, {"shapes", "unmeasured", "failed"});
@@ -281,7 +323,8 @@ std::string to_json(const Table& table) {
   for (const auto& entry : table.configs.front().entries())
     json["parameters"].push_back(entry.first);
   for (const Config& config : table.configs) json["configs"].push_back(write_config(config));
-  json["model"] = std::visit([](const auto& model) { return write_model(model); }, table.model);
+  json["model"] =
+      std::visit([&](const auto& model) { return write_model(model, table.family); }, table.model);
   json["model"]["kind"] = model_name(table);
   if (table.held_out) {
     json["held_out"] = *table.held_out;

@@ -20,7 +20,8 @@ ShapeSource::ShapeSource(const PlanInputs& inputs, Workload workload)
 Shape ShapeSource::draw() {
   // A little of the rest of the range keeps the table sane on shapes that the user forgot.
   constexpr double kElsewhere = 0.1;
-  if (workload_.empty() || random().uniform() < kElsewhere) return sampler_.anywhere();
+  if (workload_.empty() || random().uniform() < kElsewhere)
+    return sampler_.anywhere(ShapeSampler::Widths::often_aligned);
   const auto entry = std::ranges::upper_bound(cumulative_weights_,
                                               random().uniform() * cumulative_weights_.back());
   const Shape& shape = workload_.at(entry - cumulative_weights_.begin()).shape;

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "fit/fit.hpp"
+#include "fit/prior.hpp"
 #include "fit/suspect_rows.hpp"
 #include "select/prepared_table.hpp"
 #include "tune/anchor_planner.hpp"
@@ -11,14 +12,14 @@
 
 namespace wavetune::detail {
 
-Study::Study(const Subject& subject, const TuneOptions& options, std::optional<Selector> prior)
+Study::Study(const Subject& subject, const TuneOptions& options)
     : options_(options),
       journal_(subject, options.fresh),
-      inputs_{subject, {}, journal_, {}, options.seed, options.routing_skew, std::move(prior)} {
-  if (inputs_.prior && inputs_.prior->family().kind != subject.family.kind) {
-    reject("the prior is a table for {}, not for {}", family_name(inputs_.prior->family().kind),
-           family_name(subject.family.kind));
-  }
+      inputs_{subject, {}, journal_, {}, options.seed, options.routing_skew, options.prior} {
+  if (!options.prior) return;
+  validate_prior(*options.prior, subject.family, subject.configs);
+  inputs_.prior =
+      make_selector(with_given(scaled_to(table_of(*options.prior), subject.device), {}));
 }
 
 std::vector<std::size_t> Study::candidates() const {

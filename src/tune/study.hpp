@@ -13,9 +13,8 @@ namespace wavetune::detail {
 /// `observe` with timings that it came by itself, and may `fit` at any point.
 class Study {
  public:
-  /// It starts from the subject's journal. The references must outlive it. A `prior` is a table of
-  /// the same kernel from another GPU or compiler, which stands in for what is not yet measured.
-  Study(const Subject& subject, const TuneOptions& options, std::optional<Selector> prior = {});
+  /// It starts from the subject's journal. The references must outlive it.
+  Study(const Subject& subject, const TuneOptions& options);
 
   /// The configs that the pins allow, in the order in which to prepare them.
   [[nodiscard]] std::vector<std::size_t> candidates() const;

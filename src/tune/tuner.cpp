@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "fit/class_fit.hpp"
 #include "fit/fit.hpp"
 #include "fit/scoring.hpp"
 #include "select/prepared_table.hpp"
@@ -67,7 +68,9 @@ class Run {
               "the budget left time to compile only {} of {} configs; run again to add more",
               configs - untried_.size(), configs));
     }
-    if (!set_aside.empty()) warnings_.push_back(set_aside);
+    for (const std::string& text : {set_aside, describe_classes(table)}) {
+      if (!text.empty()) warnings_.push_back(text);
+    }
     std::ranges::copy(measurer_.notes(), std::back_inserter(warnings_));
     if (journal.lost_some()) {
       warnings_.push_back(fmt::format("could not keep the measurements in {} for a later run",

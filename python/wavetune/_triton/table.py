@@ -90,7 +90,11 @@ class KernelTable:
     def _cache_name(self, key: Key) -> str:
         options = self._options({})
         fitting = (options.model, options.max_configs, options.pins, options.shapes)
-        digest = _digest(self._fingerprint(key), _core.chip_name(self.runtime.device), fitting)
+        # Without a prior, the name is that of earlier releases.
+        prior = filter(None, [options.prior])
+        digest = _digest(
+            self._fingerprint(key), _core.chip_name(self.runtime.device), fitting, *prior
+        )
         return f"triton/{self._description.kernel.name[:100]}-{digest}.json"
 
     def _cached(self, key: Key, quiet: bool = False) -> Selector | None:

@@ -1,0 +1,59 @@
+// Fits and tuning runs that start from another GPU's table.
+
+#include "base/numbers.hpp"
+#include "fit/fit.hpp"
+#include "fit/scoring.hpp"
+#include "select/prepared_table.hpp"
+#include "support/support.hpp"
+
+namespace wavetune::test {
+namespace {
+
+using namespace detail;
+
+/// Of a table that is fitted on so many shapes of a GPU with 108 SMs.
+double slowdown(std::size_t shapes, const std::optional<Selector>& prior) {
+  const Recording scored = toy_recording(108, 200, 99);
+  std::vector<double> slowdowns;
+  for (std::uint64_t seed = 2; seed < 6; ++seed) {
+    const Table table =
+        fit_table(toy_recording(108, shapes, seed), named_device("a100"), {.prior = prior});
+    slowdowns.push_back(summarise(score_picks(table_picker(table, scored), scored)).geomean);
+  }
+  return geometric_mean(slowdowns);
+}
+
+Selector table_for(const Recording& recording) {
+  return make_selector(fit_table(recording, named_device("h100"), {}));
+}
+
+TEST(Prior, MakesUpForFewShapes) {
+  const double with = slowdown(5, table_for(toy_recording(132, 300)));
+  EXPECT_LT(with - 1, (slowdown(5, std::nullopt) - 1) / 2);
+}
+
+TEST(Prior, AMisleadingOneGivesWay) {
+  Recording wrong = toy_recording(132, 300);
+  std::ranges::reverse(wrong.configs);
+  EXPECT_LT(slowdown(60, table_for(wrong)), slowdown(60, std::nullopt) + 0.005);
+}
+
+TEST(Prior, TheCommandsTakeOneOfTheSameKernel) {
+  ASSERT_EQ(cli("tune gemm --device sim:h100 --budget 5s -o h100.json").status, 0);
+  const Finished tuned = cli(
+      "tune gemm --device sim:a100 --budget 3s --prior h100.json -o a100.json --recording r.csv");
+  ASSERT_EQ(tuned.status, 0) << tuned.err;
+  EXPECT_EQ(table_of(Selector::load("a100.json")).device.sms, 108);
+
+  const std::string fit = "fit r.csv --family gemm --device a100 -o t.json --prior ";
+  EXPECT_EQ(cli(fit + "h100.json").status, 0);
+  EXPECT_THAT(cli(fit + source_file("tables/gemm-h100.json")).err, HasSubstr("for another kernel"));
+  EXPECT_THAT(cli(fit + source_file("tables/attention-h100.json")).err,
+              HasSubstr("a table for attention"));
+  EXPECT_THAT(cli(fit + "h100.json --model bilinear").err, HasSubstr("--prior"));
+  make_selector(small_table(Family::Kind::gemm, Model::bilinear)).save("paper.json");
+  EXPECT_THAT(cli(fit + "paper.json").err, HasSubstr("paper's model cannot be a prior"));
+}
+
+}  // namespace
+}  // namespace wavetune::test
