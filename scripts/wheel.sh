@@ -2,7 +2,7 @@
 # wheel.sh PYTHON BUILD [OPTION...]: makes a manylinux wheel in dist/. The options go to the build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-tools=$2/wheel
+tools=$(realpath -m "$2")/wheel
 rm -rf "$tools"
 "$1" -m venv "$tools"
 "$tools/bin/pip" install --quiet --disable-pip-version-check auditwheel patchelf
