@@ -184,9 +184,18 @@ class KernelTable:
         if remote is not None:
             make = functools.partial(remote, replace(options, progress=None))
         family = table_inputs.ranges.family
+        # A worker takes seconds to import PyTorch, and that comes on top of the budget.
+        before_s, starting_s = clock_s(), 0.0
         with supervised(
-            make, family, self._rows, options, clock_s, worker=start_worker() if remote else None
+            make,
+            family,
+            self._rows,
+            options,
+            lambda: clock_s() - starting_s,
+            worker=start_worker() if remote else None,
         ) as supervisor:
+            if remote is not None:
+                starting_s = clock_s() - before_s
             result = result_of(_core.tune(supervisor, options), options)
             # The tuner also drops those that the fault log names, and the supervisor never sees.
             self._failures = {

@@ -19,6 +19,8 @@ from triton.compiler.compiler import ASTSource
 
 import wavetune
 from wavetune import _core
+from wavetune._measure.supervisor import start_worker
+from wavetune._triton import table
 
 BAD = triton.Config(CONFIGS[0].kwargs | {"BLOCK_K": 8})
 
@@ -131,6 +133,20 @@ def test_with_isolate_the_run_goes_on_and_this_process_launches_nothing(gpu, mon
     assert "measuring" in stages
     launch(kernel, torch.randn(5, 64), 64)
     assert len(gpu.launches) == 1
+
+
+def test_a_workers_start_is_not_taken_from_the_budget(gpu, monkeypatch):
+    def slow_start():
+        gpu.now_us += 5e6
+        return start_worker()
+
+    fork_workers(monkeypatch.setattr)
+    monkeypatch.setattr(table, "start_worker", slow_start)
+    kernel = decorate(cache_results=False, budget_s=0.05)
+    monkeypatch.setattr(toy_kernel, "toy", kernel)
+    result = kernel.tune(isolate=True)
+    assert not [text for text in result.warnings if "compile only" in text]
+    assert result.new_shapes > 1
 
 
 def test_out_of_memory_is_tried_once_more_and_then_the_shape_is_skipped(gpu, monkeypatch):
