@@ -194,6 +194,21 @@ std::size_t failures_kept(const std::function<bool(const Shape&, std::size_t con
   return kept;
 }
 
+TEST(SuspectRows, ASlowTimeOfARarelyRunConfigIsBelieved) {
+  const auto set_aside = [](std::size_t every, float factor) {
+    Recording recording = toy_recording(132, 300);
+    recording.trials[0].timings[0].latency_us *= factor;
+    for (std::size_t t = 0; t < recording.trials.size(); ++t) {
+      std::vector<Timing>& timings = recording.trials[t].timings;
+      if (t % every != 0) timings.erase(timings.begin());
+    }
+    return !set_aside_suspect_rows(recording).empty();
+  };
+  EXPECT_TRUE(set_aside(1, 6));
+  EXPECT_FALSE(set_aside(3, 6));
+  EXPECT_TRUE(set_aside(3, 30));
+}
+
 TEST(SuspectRows, FailuresWithAPatternAreBelieved) {
   const std::vector<Shape> shapes = toy_recording(132, 300).shapes();
   const auto odd = [](const Shape& shape) { return shape[2] / 64 % 10 == 3; };

@@ -19,6 +19,9 @@ constexpr std::size_t kMostWitnesses = 9;
 constexpr std::size_t kFewestWitnesses = 4;
 /// Waves alone can put a factor of two between like shapes.
 constexpr double kOutlierFactor = 3;
+/// For a slow time of a config that many like shapes lack. A tuner runs a config mostly where it is
+/// fast, so its witnesses then expect too much of it.
+constexpr double kSparseOutlierFactor = 8;
 constexpr std::size_t kMostNamed = 10;
 
 /// For each trial, the trials that are nearest in the logs of their dimensions, nearest first.
@@ -72,7 +75,8 @@ Doubts doubts_about(const Trial& trial, const Recording& recording,
     std::vector<double> expected_us;
     std::size_t witnesses = 0;
     std::size_t failures = 0;
-    for (std::size_t i = 0; i < neighbours.size() && witnesses < kMostWitnesses; ++i) {
+    std::size_t i = 0;
+    for (; i < neighbours.size() && witnesses < kMostWitnesses; ++i) {
       const Trial& other = recording.trials[neighbours[i]];
       const auto there = other.find(timing.config);
       if (!there) continue;
@@ -89,8 +93,9 @@ Doubts doubts_about(const Trial& trial, const Recording& recording,
     } else if (expected_us.size() >= kFewestWitnesses) {
       // The most extreme witness on each side may be an outlier itself.
       std::ranges::sort(expected_us);
+      const double slow_factor = 4 * witnesses < 3 * i ? kSparseOutlierFactor : kOutlierFactor;
       if (timing.latency_us * kOutlierFactor < expected_us[1] ||
-          timing.latency_us > kOutlierFactor * expected_us[expected_us.size() - 2]) {
+          timing.latency_us > slow_factor * expected_us[expected_us.size() - 2]) {
         doubts.times.push_back(timing.config);
       }
     }
