@@ -37,7 +37,7 @@ std::optional<std::string> last_line_of(const std::vector<std::string>& words) {
   const detail::ChildProcess child([&](const detail::Channel& channel) {
     dup2(channel.socket, STDOUT_FILENO);
     dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
-    replace_process(words);
+    if (replace_process(words)) _exit(127);
   });
   std::string text;
   std::array<char, 4096> buffer{};

@@ -87,15 +87,15 @@ class Lender {
     std::vector<core::Curve> curves;
     std::vector<double> factors;
     std::vector<Tiling> tiles;
-    for (std::size_t c = 0; c < configs_.size(); ++c) {
-      const Config tile = macro_of(family_, configs_[c]);
+    for (const Config& config : configs_) {
+      const Config tile = macro_of(family_, config);
       const auto distance = [&](int theirs) {
-        return unlikeness(configs_[c], prior_.table().configs[theirs], tile);
+        return unlikeness(config, prior_.table().configs[theirs], tile);
       };
       const auto likest = std::ranges::min_element(own.configs, {}, distance);
       curves.push_back(own.model.curves[likest - own.configs.begin()]);
       tiles.push_back(prior_.tiling(*likest));
-      const bool kept = std::ranges::count(prior_.table().configs, configs_[c]) > 0;
+      const bool kept = std::ranges::count(prior_.table().configs, config) > 0;
       factors.push_back(distance(*likest) == 0 ? 1 : kept ? kKeptElsewhere : kNotKept);
     }
     return lent_.emplace(&own, Lent{{family_, tiles, curves}, factors}).first->second;

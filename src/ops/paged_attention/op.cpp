@@ -18,8 +18,8 @@ struct Arguments : PagedBatch, PagedLayer {
 };
 
 template <typename Action>
-OpCall call(std::string name, Action action) {
-  return make_call<Arguments>(std::move(name),
+OpCall call(const std::string& name, Action action) {
+  return make_call<Arguments>(name,
                               [=](Runner& runner, const Arguments& x, Stream stream) {
                                 return action(PagedRun(runner, x, x.config), x, stream);
                               },
