@@ -132,6 +132,14 @@ def _in_child(job: Job, runtime: Runtime) -> None:
     job()
 
 
+def _in_thread(run: Run) -> Any:
+    try:
+        return run.compile()
+    except SystemError:
+        # Some releases of Python 3.11 and 3.12 raise it if two threads parse source at once.
+        return run.compile()
+
+
 def build_all(
     runs: Mapping[_Key, Run],
     runtime: Runtime,
@@ -168,7 +176,7 @@ def build_all(
     # An exception does no harm here, and may have come only of being in a child.
     threads = ThreadPoolExecutor(None, "wavetune", runtime.set_up_thread)
     try:
-        for key, future in [(key, threads.submit(runs[key].compile)) for key in raised]:
+        for key, future in [(key, threads.submit(_in_thread, runs[key])) for key in raised]:
             if not done(key, load(future.result, runtime)):
                 return
     finally:
