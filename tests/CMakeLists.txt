@@ -75,8 +75,9 @@ function(wavetune_python_test name folder path)
     LABELS python TIMEOUT 900 SKIP_RETURN_CODE 5 COST 100 ${ARGN}
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python${path};TRITON_CACHE_DIR=${PROJECT_BINARY_DIR}/triton;WAVETUNE_WERROR=${WAVETUNE_WERROR};CXX=${CMAKE_CXX_COMPILER};WAVETUNE_COMMAND=$<TARGET_FILE:wavetune_cli>")
   # The packages are installed without bytecode, and compiling PyTorch's anew costs each process 10 s.
+  # Its threads would spin while another test has the cores.
   set_property(TEST python.${name} APPEND PROPERTY ENVIRONMENT
-    PYTHONDONTWRITEBYTECODE= "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
+    OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
 endfunction()
 
 foreach(folder packaging compiled interpreted cluster core models enable moe)
@@ -99,4 +100,7 @@ if(EXISTS "${PROJECT_BINARY_DIR}/newest-triton")
   foreach(folder compiled interpreted)
     wavetune_python_test(${folder}.newest_triton ${folder} ":${PROJECT_BINARY_DIR}/newest-triton")
   endforeach()
+  # One GPU of each vendor, as a compile takes a quarter of a minute.
+  set_property(TEST python.compiled.newest_triton APPEND PROPERTY ENVIRONMENT
+    "PYTEST_ADDOPTS=-k 'not sm_80 and not sm_100 and not gfx950'")
 endif()

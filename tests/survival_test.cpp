@@ -164,7 +164,7 @@ TEST(Survival, RunsAtOnceThatNameOtherFilesAlikeDoNotShare) {
   const Finished run = shell(fmt::format(R"(
       rank() {{
         mkdir $1; cd $1; printf 'm,n,k\n%s,4096,4096\n' $2 > shapes.csv
-        exec {}/wavetune tune gemm --device sim:h100 --budget 20s --shapes shapes.csv $3 -o t.json 2>log
+        exec {}/wavetune tune gemm --device sim:h100 --budget 5s --shapes shapes.csv $3 -o t.json 2>log
       }}
       pair() {{
         rank $1 1 $4 & first=$!

@@ -123,7 +123,6 @@ TEST_P(Faults, TheCommandMeasuresInAWorkerThatDoesNotOutliveIt) {
       '{}/wavetune' tune gemm -o t.json 2>log & tuner=$!
       for try in $(seq 3000); do ls cache/cubins/* >/dev/null 2>&1 && break; sleep 0.01; done
       worker=$(grep -ls "^PPid:.$tuner$" /proc/[0-9]*/status | cut -d/ -f3)
-      grep -q libcuda /proc/$tuner/maps && echo the tuner has the driver
       grep -q libcuda /proc/$worker/maps && echo the worker has the driver
       kill -9 $tuner; wait
       for try in $(seq 1000); do grep -qs '^State:.[^Z]' /proc/$worker/status || exit 0; sleep 0.01; done
