@@ -69,7 +69,8 @@ std::vector<std::int64_t> counts_of(const std::string& name, const std::vector<d
 /// The fields that are small enough for a command line: no list of layers or of their weights.
 Json short_fields(Json value) {
   constexpr std::size_t kLongestBytes = 2000;
-  if (value.is_object()) {
+  constexpr std::size_t kMostKeys = 512;
+  if (value.is_object() && value.size() <= kMostKeys) {
     for (Json& item : value) item = short_fields(std::move(item));
   } else if (value.dump(-1, ' ', true).size() > kLongestBytes) {
     return nullptr;

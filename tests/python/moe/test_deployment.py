@@ -78,7 +78,7 @@ def served(command, tmp_path, capsys):
         (QWEN, "--tp 8 --ep 8", "E=16,N=768", "--tensor-parallel-size 8 --enable-expert-parallel"),
         (QWEN, "--ep 4", "E=32,N=768", "--data-parallel-size 4 --enable-expert-parallel"),
         (QWEN, "--dtype fp8", "E=128,N=768,dtype=fp8_w8a8", "--quantization fp8"),
-        (DEEPSEEK, "", "E=256,N=2048", ""),
+        (DEEPSEEK | {"id2label": dict.fromkeys(range(30_000), "x")}, "", "E=256,N=2048", ""),
     ],
 )
 @pytest.mark.parametrize("release", ["vllm-0.26.0", "vllm-0.35.0"])
