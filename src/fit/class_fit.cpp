@@ -68,7 +68,7 @@ Recording side_of(const Recording& recording, const core::Condition& condition, 
 
 /// The conditions under which the picks gain most if each config's curve is shifted on either side.
 std::vector<core::Condition> promising_conditions(const Recording& all, const Device& device) {
-  const Recording recording = with_contenders(all, 1.1);
+  const Recording recording = with_contenders(all, kContenderSlowdown);
   const Predictor predictor(
       recording.family, tilings(recording.family, recording.configs),
       fit_curves(recording, device, std::vector(recording.trials.size(), 1.0)));

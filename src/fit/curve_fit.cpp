@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "fit/least_squares.hpp"
 
@@ -21,10 +20,6 @@ constexpr double kCorrectionsRidge = 0.25;
 
 double robust_weight(double error, double outlier) {
   return 1 / std::max(1.0, std::fabs(error) / outlier);
-}
-
-double dot(std::span<const double> a, std::span<const double> b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
 }  // namespace

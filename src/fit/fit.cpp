@@ -22,8 +22,6 @@
 namespace wavetune::detail {
 namespace {
 
-/// A config that never comes this close to the best is not worth a curve.
-constexpr double kContenderSlowdown = 1.10;
 constexpr int kMostWaves = 1024;
 /// Fewer shapes lean on a prior. For a part of a recording, that is the table of the largest part.
 constexpr std::size_t kFewShapes = 40;

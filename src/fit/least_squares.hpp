@@ -1,6 +1,7 @@
 // Small weighted least-squares problems, through their normal equations.
 #pragma once
 
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,10 @@ class LeastSquares {
   std::vector<double> gram_;
   std::vector<double> moment_;
 };
+
+inline double dot(std::span<const double> a, std::span<const double> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
 
 /// To `digits` significant decimal digits, which keeps a table's file short.
 double rounded(double value, int digits);

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/fail.hpp"
 #include "family/sampler.hpp"
@@ -58,7 +57,6 @@ class Lender {
       : prior_(scaled_to(table_of(prior), device)),
         sms_(static_cast<float>(device.sms)),
         configs_(recording.configs),
-        tilings_(tilings(recording.family, recording.configs)),
         family_(recording.family) {}
 
   /// One for each config.
@@ -104,7 +102,6 @@ class Lender {
   PreparedTable prior_;
   float sms_;
   std::vector<Config> configs_;
-  std::vector<Tiling> tilings_;
   Family family_;
   std::map<const ClassModel::Class*, Lent> lent_;
 };
@@ -182,10 +179,6 @@ class Correction {
     std::vector<std::size_t> rows;
     std::vector<double> slopes = std::vector<double>(core::kCorrections);
   };
-
-  static double dot(std::span<const double> a, std::span<const double> b) {
-    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-  }
 
   void refit(Group& group) {
     LeastSquares problem(core::kCorrections);

@@ -18,6 +18,9 @@ namespace wavetune::detail {
 std::vector<core::Curve> fit_curves(const Recording& recording, const Device& device,
                                     std::span<const double> trial_weights);
 
+/// A config that never comes this close to the best is not worth a curve.
+constexpr double kContenderSlowdown = 1.10;
+
 /// The recording with only the configs that come within `slowdown` of the best on some shape, and
 /// the shapes on which one of those ran.
 Recording with_contenders(const Recording& recording, double slowdown);

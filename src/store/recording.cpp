@@ -82,14 +82,17 @@ Recording Recording::with_configs(std::span<const Config> wanted) const {
 }
 
 std::vector<GivenPart> split_by_given(Recording recording, std::span<const std::string> given) {
-  if (given.empty()) return {{{}, std::move(recording)}};
+  std::vector<GivenPart> parts;
+  if (given.empty()) {
+    parts.push_back({{}, std::move(recording)});
+    return parts;
+  }
   std::map<std::vector<Config::Entry>, std::vector<Config>> configs_of;
   for (const Config& config : recording.configs) {
     std::vector<Config::Entry> values;
     for (const std::string& name : given) values.emplace_back(name, *config.find(name));
     configs_of[values].push_back(config);
   }
-  std::vector<GivenPart> parts;
   for (const auto& [values, configs] : configs_of) {
     GivenPart& part = parts.emplace_back(GivenPart{{}, recording.with_configs(configs)});
     for (const auto& [name, value] : values) part.given.set(name, value);
