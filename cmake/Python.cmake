@@ -30,6 +30,7 @@ wavetune_python_module(wavetune_python "${PROJECT_BINARY_DIR}/python" ${binding_
 
 if(SKBUILD)
   install(TARGETS wavetune_python DESTINATION wavetune)
+  install(FILES python/wavetune.pth DESTINATION .)
   install(TARGETS wavetune_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
   file(GLOB shipped_tables tables/*.json)
   set(WAVETUNE_PREBUILT_TABLES "${shipped_tables}" CACHE STRING "The tables whose cubins the wheel carries")
@@ -40,6 +41,8 @@ else()
   # The command looks for Python beside itself. A link would lose the virtual environment.
   file(GENERATE OUTPUT python3 CONTENT "#!/bin/sh\nexec '${Python_EXECUTABLE}' \"$@\"\n"
        FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+  # Python reads no .pth file in a folder on PYTHONPATH.
+  configure_file(python/wavetune.pth python/sitecustomize.py COPYONLY)
   # So that serving engines find their plug-ins there too.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
   file(READ pyproject.toml project)

@@ -13,6 +13,7 @@
 #include "store/cache_lock.hpp"
 #include "store/files.hpp"
 #include "support/toy_measurer.hpp"
+#include "tune/fault_log.hpp"
 #include "tune/journal.hpp"
 
 namespace wavetune::test {
@@ -102,6 +103,18 @@ TEST(Survival, AJournalAndAFaultLogOfFormat1AreStillFoundAndBuiltOn) {
   EXPECT_EQ(result.reused_shapes, 4);
   ASSERT_EQ(result.dropped.size(), 1);
   EXPECT_EQ(to_string(result.dropped[0].config), "rows=4 step=128 order=tall");
+}
+
+TEST(Survival, AJournalAndAFaultLogFollowTheirKernelToANewFingerprint) {
+  std::filesystem::copy(source_file("tests/fixtures/format1.cache"), "cache",
+                        std::filesystem::copy_options::recursive);
+  const Subject released = ToyMeasurer().subject();
+  Subject renamed = released;
+  renamed.provenance.kernel_fingerprint = "new";
+  const Timeouts timeouts = timeouts_of({});
+  copy_records(renamed, timeouts, released.provenance.kernel_fingerprint);
+  EXPECT_EQ(Journal(renamed, false).shape_count(), 4);
+  EXPECT_EQ(FaultLog(renamed, timeouts).read().size(), 1);
 }
 
 TEST(Survival, AFullDiskIsToldAndTheRunGoesOnAndTheOldTableStays) {

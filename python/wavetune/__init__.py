@@ -6,6 +6,7 @@ from wavetune._core import Error, InputError
 from wavetune._device import Device
 from wavetune._family import Dimension, Family
 from wavetune._fit import evaluate, fit
+from wavetune._install import install, uninstall
 from wavetune._selector import Pick, Score, Selector
 from wavetune._serving import TuningWarning, set_serving
 from wavetune._tune import DroppedConfig, TuneResult, tune, tune_simulated
@@ -27,7 +28,9 @@ __all__ = [
     "autotune",
     "evaluate",
     "fit",
+    "install",
     "set_serving",
     "tune",
     "tune_simulated",
+    "uninstall",
 ]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wavetune._core import Error
+from wavetune._core import Error, InputError
 from wavetune._family import Family, as_family
+from wavetune._install import knows_triton, use_picks_when_compiling
 from wavetune._options import TuneOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from wavetune._triton.autotuner import Autotuner
 
 DEFAULT_BUDGET_S = 25
 
@@ -31,14 +30,19 @@ def autotune(
     do_bench: Callable[..., Any] | None = None,
     cache_results: bool = True,
     *,
-    family: Family | str,
-    inputs: Callable[..., Any],
+    family: Family | str | None = None,
+    inputs: Callable[..., Any] | None = None,
     names: Mapping[str, str | int | Callable[..., int]] | None = None,
     reference: Callable[..., Mapping[str, Any]] | None = None,
     outputs: Sequence[str] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     **options: Unpack[TuneOptions],
-) -> Callable[[Any], Autotuner]:
-    """In place of `triton.autotune`, whose arguments come first: profiles once, for all shapes.
+) -> Callable[[Any], Any]:
+    """In place of `triton.autotune`, whose arguments come first.
+
+    With those alone, the kernel learns from its live calls. With `family` and `inputs` it is
+    profiled once, for all shapes.
 
     family: "gemm", "grouped_gemm", "attention", or a Family with ranges or expressions of its own.
     inputs: takes the dimensions by name and makes new tensors. Then it either launches the kernel
@@ -46,15 +50,50 @@ def autotune(
     names: where each dimension and tile comes from, unless an argument or a parameter has its name.
     reference: takes arguments by name, and returns what each output must hold. Without it a config
         must agree with most others, on `outputs` or else on all tensors.
+    rtol, atol: how far an element may be off in that check, as in `torch.isclose`.
     """
     try:
+        import triton
+
         from wavetune._triton.autotuner import Autotuner
+        from wavetune._triton.configs import Configs
         from wavetune._triton.description import Description
         from wavetune._triton.kernel import Kernel
+        from wavetune._triton.live.adoption import LiveAutotuner
     except ModuleNotFoundError as error:
         raise Error(f"wavetune.autotune needs PyTorch and Triton: {error}") from error
+    use_picks_when_compiling()
+    stock = {
+        "reset_to_zero": reset_to_zero,
+        "restore_value": restore_value,
+        "pre_hook": pre_hook,
+        "post_hook": post_hook,
+        "warmup": warmup,
+        "rep": rep,
+        "use_cuda_graph": use_cuda_graph,
+        "do_bench": do_bench,
+    }
 
-    def decorate(kernel: Any) -> Autotuner:
+    def learn_live(jitted: Any) -> Any:
+        profiling = {"inputs": inputs, "names": names, "reference": reference, "outputs": outputs}
+        for name, value in (profiling | {"rtol": rtol, "atol": atol, **options}).items():
+            if value is not None:
+                raise InputError(f"{name} is for profiling, which needs a family")
+        kernel = Kernel(jitted)
+        kernel.require_arguments(key, "key")
+        kind = LiveAutotuner if knows_triton(triton.__version__) else triton.runtime.Autotuner
+        declared = Configs(configs, prunes=False).declared
+        tuner = kind(
+            jitted, kernel.arguments, declared, key, prune_configs_by=prune_configs_by, **stock
+        )
+        tuner.keep = cache_results
+        return tuner
+
+    def decorate(kernel: Any) -> Any:
+        if family is None:
+            return learn_live(kernel)
+        if not callable(inputs):
+            raise InputError(f"inputs must be a function of the shape, not {inputs!r}")
         description = Description(
             Kernel(kernel),
             configs,
@@ -65,19 +104,11 @@ def autotune(
             inputs=inputs,
             reference=reference,
             outputs=outputs,
+            rtol=rtol,
+            atol=atol,
             options={"budget_s": DEFAULT_BUDGET_S, **options},
             keep_tables=cache_results,
         )
-        return Autotuner(
-            description,
-            reset_to_zero=reset_to_zero,
-            restore_value=restore_value,
-            pre_hook=pre_hook,
-            post_hook=post_hook,
-            warmup=warmup,
-            rep=rep,
-            use_cuda_graph=use_cuda_graph,
-            do_bench=do_bench,
-        )
+        return Autotuner(description, **stock)
 
     return decorate

@@ -15,8 +15,9 @@ void run(int count, char** words) {
                "wavetune");
   app.set_version_flag("--version", "wavetune " WAVETUNE_VERSION);
   app.require_subcommand(1);
-  for (const auto add : {add_tune, add_fit, add_select, add_explain, add_evaluate, add_configs,
-                         add_export, add_report, add_simulate, add_shapes, add_check, add_moe}) {
+  for (const auto add :
+       {add_tune, add_fit, add_select, add_explain, add_evaluate, add_configs, add_export,
+        add_report, add_simulate, add_shapes, add_check, add_moe, add_live}) {
     add(app);
   }
   std::vector<std::string> names;

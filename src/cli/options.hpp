@@ -25,6 +25,7 @@ void add_simulate(CLI::App& app);
 void add_shapes(CLI::App& app);
 void add_check(CLI::App& app);
 void add_moe(CLI::App& app);
+void add_live(CLI::App& app);
 
 std::string examples_text(const std::vector<std::string>& examples);
 

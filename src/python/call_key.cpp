@@ -1,4 +1,4 @@
-// The part of a decorated kernel's launch that looks at every argument: see _triton/signature.py.
+// The parts of a tuned Triton kernel's launch that look at every argument.
 
 #include "python/convert.hpp"
 
@@ -16,6 +16,7 @@ struct Words {
   nb::handle block_shape = interned("block_shape");
   nb::handle data_ptr = interned("data_ptr");
   nb::handle dtype = interned("dtype");
+  nb::handle shape = interned("shape");
 
   static nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 };
@@ -79,9 +80,51 @@ struct KeyReader {
   }
 };
 
+/// Adds all that a pick can depend on: values, but for floats that are not compiled in, and each
+/// tensor's shape, dtype and alignment.
+void describe(nb::handle value, bool is_constexpr, nb::list& parts) {
+  PyObject* const object = value.ptr();
+  if (PyTuple_Check(object) || PyList_Check(object)) {
+    parts.append(nb::len(value));
+    for (const nb::handle part : value) describe(part, is_constexpr, parts);
+  } else if (is_constexpr || PyLong_Check(object) || value.is_none()) {
+    parts.append(value);
+  } else if (PyFloat_Check(object) || PyCallable_Check(object) != 0) {
+    parts.append(value.type());
+  } else {
+    parts.append(kind_of(value));
+    const nb::object shape = nb::getattr(value, words().shape, nb::none());
+    PyTuple_Check(shape.ptr()) ? parts.append(shape) : describe(shape, false, parts);
+  }
+}
+
+struct CallReader {
+  /// For each of the kernel's arguments, and then the constexprs' names.
+  std::vector<bool> is_constexpr;
+  nb::frozenset constexprs;
+
+  [[nodiscard]] nb::tuple read(nb::handle device, const nb::tuple& positional,
+                               const nb::dict& named) const {
+    nb::list parts;
+    parts.append(device);
+    for (std::size_t i = 0; const nb::handle value : positional) {
+      describe(value, i < is_constexpr.size() && is_constexpr[i], parts);
+      ++i;
+    }
+    for (const auto [name, value] : named) {
+      parts.append(name);
+      describe(value, constexprs.contains(name), parts);
+    }
+    return nb::tuple(parts);
+  }
+};
+
 }  // namespace
 
 void bind_call_key(nb::module_& module) {
+  nb::class_<CallReader>(module, "CallReader")
+      .def(nb::init<std::vector<bool>, nb::frozenset>())
+      .def("read", &CallReader::read);
   module.def("class_of", &class_of);
   module.def("kind_of", &kind_of, nb::arg().none());
   nb::class_<KeyReader>(module, "KeyReader")

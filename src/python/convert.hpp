@@ -49,6 +49,7 @@ inline void check_signals() {
 
 void bind_call_key(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_live(nb::module_& module);
 void bind_measure(nb::module_& module);
 void bind_selector(nb::module_& module);
 void bind_tuner(nb::module_& module);

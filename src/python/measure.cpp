@@ -211,6 +211,10 @@ void bind_measure(nb::module_& module) {
            })
       .def("measure", [](Supervisor& self, const Shape& shape, const Configs& configs,
                          int repeats) { return self.measure(shape, configs, repeats); })
+      .def("copy_records",
+           [](const Supervisor& self, nb::handle options, const std::string& fingerprint) {
+             copy_records(self.subject(), detail::timeouts_of(options_from(options)), fingerprint);
+           })
       .def("launch_s", [](const Supervisor& self) { return self.costs().launch_s; })
       .def("clock_s", &Supervisor::clock_s)
       .def("failures", &Supervisor::failures)

@@ -85,6 +85,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_families(module);
   python::bind_call_key(module);
   python::bind_kernels(module);
+  python::bind_live(module);
   python::bind_measure(module);
   python::bind_selector(module);
   python::bind_tuner(module);

@@ -148,11 +148,11 @@ void bind_selector(nb::module_& module) {
            })
       .def("_ranking",
            [](Self self, const Shape& shape) {
-             std::vector<int> configs;
+             nb::dict times_us;
              for (const auto& choice : PreparedTable::of(self.selector()).candidates(shape)) {
-               configs.push_back(choice.config);
+               times_us[nb::int_(choice.config)] = choice.predicted_us;
              }
-             return configs;
+             return times_us;
            })
       .def("_family", [](Self self) { return to_python(self.table().family); })
       .def("_device", [](Self self) { return to_python(self.table().device); })

@@ -59,4 +59,15 @@ bool FaultLog::add(std::size_t config, const std::string& failure) const {
                                   as_field(failure), read_cached(name_).value_or("")));
 }
 
+void copy_records(const Subject& subject, const Timeouts& timeouts,
+                  const std::string& fingerprint) {
+  Subject earlier = subject;
+  earlier.provenance.kernel_fingerprint = fingerprint;
+  std::error_code absent_or_there;
+  copy_file(cache_folder() / journal_name(earlier), cache_folder() / journal_name(subject),
+            absent_or_there);
+  copy_file(FaultLog(earlier, timeouts).path(), FaultLog(subject, timeouts).path(),
+            absent_or_there);
+}
+
 }  // namespace wavetune::detail

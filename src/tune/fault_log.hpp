@@ -39,4 +39,8 @@ class FaultLog {
   std::filesystem::path name_;
 };
 
+/// Copies the journal and the fault log that the subject had under another fingerprint, unless it
+/// has its own.
+void copy_records(const Subject& subject, const Timeouts& timeouts, const std::string& fingerprint);
+
 }  // namespace wavetune::detail

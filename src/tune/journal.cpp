@@ -54,6 +54,7 @@ void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
   std::string rows;
   for (std::size_t i = 0; i < configs.size(); ++i) {
     if (latencies_us[i] == kSkipped) continue;
+    added_.insert(shape);
     builder_.add(shape, configs[i], latencies_us[i]);
     rows += recording_row(subject_.family, shape, subject_.configs[configs[i]],
                           subject_.configs.front(), resources_[configs[i]], latencies_us[i]);

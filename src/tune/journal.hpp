@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <span>
 
 #include "store/recording.hpp"
@@ -36,7 +37,11 @@ class Journal {
 
   /// How often `add` has been called.
   [[nodiscard]] std::size_t additions() const { return additions_; }
-  [[nodiscard]] bool has_shape(const Shape& shape) const { return builder_.has_shape(shape); }
+  [[nodiscard]] bool has_shape(const Shape& shape) const {
+    return reopened_ ? added_.contains(shape) : builder_.has_shape(shape);
+  }
+  /// From now on `has_shape` passes over those of earlier runs, whose timings still count.
+  void reopen_shapes() { reopened_ = true; }
   [[nodiscard]] std::size_t shape_count() const { return builder_.shape_count(); }
 
   /// Whether some shapes could not be written to the file.
@@ -55,6 +60,8 @@ class Journal {
   /// What the file must hold before rows are appended; empty once it does.
   std::string opening_;
   std::size_t additions_ = 0;
+  std::set<Shape> added_;
+  bool reopened_ = false;
   bool kept_;
   bool lost_ = false;
 };

@@ -1,6 +1,7 @@
 #include "tune/race_planner.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace wavetune::detail {
 namespace {
@@ -30,8 +31,15 @@ RacePlanner::RacePlanner(const PlanInputs& inputs, Workload workload)
     : inputs_(inputs),
       source_(inputs_, std::move(workload)),
       first_shape_count_(inputs_.journal.shape_count()) {
-  const std::size_t known_shapes = inputs_.journal.recording(inputs_.ready).trials.size();
-  starts_empty_ = known_shapes == 0;
+  const Recording known = inputs_.journal.recording(inputs_.ready);
+  std::set<std::size_t> timed;
+  for (const Trial& trial : known.trials) {
+    for (const Timing& timing : trial.timings) timed.insert(timing.config);
+  }
+  // A config that is new must get its turn on the listed shapes, and where there are only a few.
+  if (timed.size() < inputs_.ready.size()) inputs_.journal.reopen_shapes();
+  const std::size_t known_shapes = known.trials.size();
+  needs_a_shape_ = known_shapes == 0;
   if (known_shapes >= kSurveyShapes) return;
   std::vector<Shape> draws;
   for (std::size_t i = 0; i < kSurveyDraws; ++i) {
@@ -120,12 +128,10 @@ std::optional<Request> RacePlanner::ask(double seconds_left) {
         std::max(kLargestShare * seconds_left, kNegligibleS))
       return repeat_;
     repeat_.reset();
-    inputs_.journal.add(first_.shape, first_.configs, first_us_);
+    save_shape();
   }
   const std::size_t measured = inputs_.journal.shape_count() - first_shape_count_;
-  // However small the budget, a table needs one shape.
-  const bool needs_a_shape = starts_empty_ && measured == 0;
-  if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !needs_a_shape)) return std::nullopt;
+  if (measured >= kMostShapesPerRun || (seconds_left <= 0 && !needs_a_shape_)) return std::nullopt;
 
   refresh_forecast(seconds_left);
   for (int i = 0; i < kMostRefusals; ++i) {
@@ -135,7 +141,8 @@ std::optional<Request> RacePlanner::ask(double seconds_left) {
         shape ? kLargestShare : std::min(kShapeShare * (1 + i * i / 25.0), kLargestShare);
     if (!shape) shape = next_shape();
     if (!shape) break;
-    if (auto request = first_round(std::move(*shape), needs_a_shape ? 1e9 : seconds_left * share)) {
+    if (auto request =
+            first_round(std::move(*shape), needs_a_shape_ ? 1e9 : seconds_left * share)) {
       first_ = std::move(*request);
       return first_;
     }
@@ -169,7 +176,12 @@ void RacePlanner::tell(std::span<const double> latencies_us) {
     }
     repeat_.reset();
   }
+  save_shape();
+}
+
+void RacePlanner::save_shape() {
   inputs_.journal.add(first_.shape, first_.configs, first_us_);
+  needs_a_shape_ = needs_a_shape_ && std::ranges::min(first_us_) == kSkipped;
 }
 
 }  // namespace wavetune::detail

@@ -23,11 +23,13 @@ class RacePlanner final : public Planner {
   std::optional<Request> first_round(Shape shape, double allowance_s);
   /// The leaders of the last request again, if it is cheap to be surer of them.
   [[nodiscard]] std::optional<Request> repeat_of_leaders() const;
+  void save_shape();
 
   const PlanInputs& inputs_;
   ShapeSource source_;
   std::size_t first_shape_count_;
-  bool starts_empty_ = false;
+  /// However small the budget, a table needs one shape.
+  bool needs_a_shape_ = false;
   std::vector<Shape> survey_;
 
   std::optional<Forecast> forecast_;

@@ -42,6 +42,9 @@ class FakeGpu:
         self._now_us = multiprocessing.RawValue("d")
         self.capturing = False
         self.launches = []
+        self.launched = 0
+        # What the host takes to get a launch to the GPU, and the spin that the GPU has before it.
+        self.host_us = self.ahead_us = 0
         self.loads = 0
         self.most_threads = 1024
         # What a stand-in can set. As on a real GPU, either shows only when the host waits.
@@ -93,6 +96,9 @@ class FakeGpu:
         names = source.fn.arg_names
 
         def launch(x, y, z, *rest):
+            if max(y, z) > 65535:
+                raise RuntimeError("Triton Error [CUDA]: invalid argument")
+            self.launched += 1
             arguments = dict(zip(names, rest[-len(names) :], strict=True))
             call = SimpleNamespace(**arguments, blocks=x * y * z, num_warps=metadata.num_warps)
             self.now_us += self.stand_in(call)
@@ -108,10 +114,16 @@ class FakeGpu:
                 self.at_us = None
 
             def record(self, stream):
-                self.at_us = gpu.now_us
+                if gpu.capturing:
+                    raise RuntimeError("an event in a capture cannot be timed")
+                self.at_us, self.launched = gpu.now_us, gpu.launched
+                self.late = gpu.host_us > gpu.ahead_us
+                # An idle GPU passes the event, and then waits for the next launch.
+                gpu.now_us += gpu.host_us if self.late else 0
 
             def query(self):
-                return False
+                """The GPU is two launches behind the host, unless it was idle."""
+                return self.late or gpu.launched >= self.launched + 2
 
             def synchronize(self):
                 pass
@@ -128,6 +140,7 @@ class FakeGpu:
 
         return SimpleNamespace(
             Event=Event,
+            _sleep=lambda cycles: setattr(self, "ahead_us", cycles / 2000),
             get_device_properties=lambda index: SimpleNamespace(name=self.name),
             is_current_stream_capturing=lambda: self.capturing,
             current_stream=lambda: SimpleNamespace(query=idle),

@@ -1,4 +1,4 @@
-"""What `wavetune.autotune` returns."""
+"""What `wavetune.autotune` returns with a family."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -23,11 +23,13 @@ from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker, Launched, inside_inputs
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.kernel_candidates import KernelCandidates
-from wavetune._triton.runs import Hooks, does_not_fit
+from wavetune._triton.live.launcher import Launcher
+from wavetune._triton.runs import Run, does_not_fit, hooks_of
 from wavetune._triton.runtime import current_runtime, device_reader
 from wavetune._triton.shape_range import ShapeRange
 from wavetune._triton.signature import Key
 from wavetune._triton.table import KernelTable
+from wavetune._triton.table_files import TableFiles
 from wavetune._tune import TuneResult
 
 
@@ -41,18 +43,20 @@ class Autotuner(triton.runtime.Autotuner):
         super().__init__(
             kernel.outermost,
             kernel.arguments,
-            description.space.configs,
+            description.space.declared,
             description.key,
             prune_configs_by=description.space.prune_by,
             **stock,
         )
-        description.hooks = Hooks(self.pre_hook, self.post_hook)
+        description.hooks = hooks_of(self)
         description.do_bench = self._do_bench
         self._description = description
         self._defaults = kernel.defaults
         self._read_shape = description.read_shape
         self._read_key = description.signature.key
+        self._configs = description.space.configs
         self._settings = description.space.settings
+        self._files: dict[int, TableFiles] = {}
         self._tables: dict[tuple[int, Key], KernelTable] = {}
         self._lock = threading.RLock()
 
@@ -77,47 +81,117 @@ class Autotuner(triton.runtime.Autotuner):
             index = table.look_up(shape)
         except Exception:
             # The slow way says what is wrong, if anything is.
-            index = None
+            index = table = None
         if index is None:
-            table = self._ready_table(arguments, {})
+            if table is None or table.borrowed is None:
+                table = self._ready_table(arguments, {}, may_borrow=True)
+            if table.borrowed is not None:
+                return self._live.run(args, kwargs)
             index = table.pick(arguments)
 
-        self.best_config = config = self.configs[index]
+        assert table is not None
+        self.best_config = config = self._configs[index]
         if config.pre_hook is not None:
             config.pre_hook({**arguments, **self._settings[index]})
         try:
             return self.fn.run(*args, **kwargs, **self._settings[index])
         except OutOfResources as error:
             table.rule_out(index, does_not_fit(error))
-            return self.run(*args, **kwargs)
+        except RuntimeError:
+            if Run(self.fn, config, arguments).blocks(self._description.kernel):
+                raise
+            table.check_each_pick()
+        return self.run(*args, **kwargs)
+
+    @functools.cached_property
+    def _live(self) -> Launcher:
+        """For the kinds of call that borrow a table."""
+        description = self._description
+        return Launcher(
+            self,
+            description.kernel,
+            description.space,
+            description.keep_tables,
+            lambda arguments: self._find(arguments, {}).predicted_us(arguments),
+        )
+
+    def best_known(self, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        """The Config for a call that is only being traced. None if there is no table."""
+        arguments = self._defaults | dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
+        with self._lock:
+            table = self._find(arguments, {})
+            self._borrow_for(table)
+        if table.borrowed is not None:
+            return self._live.best_known(args, kwargs)
+        ranked = table.predicted_us(arguments) if table.selector is not None else {}
+        configs = (self._configs[index] for index in ranked)
+        kernel = self._description.kernel
+        return next((c for c in configs if Run(self.fn, c, arguments).blocks(kernel)), None)
 
     def _find(self, call: Arguments, given: Mapping[str, Any]) -> KernelTable:
-        key = (self._current_device(), self._description.key_of(call))
+        description, device = self._description, self._current_device()
+        key = (device, description.key_of(call))
         if key not in self._tables:
-            for name in self._description.space.parameters:
+            for name in description.space.parameters:
                 if name in call and name not in self._defaults:
                     raise InputError(f"{name} is in the configs, so a call cannot pass it too")
-            runtime = current_runtime(self._description.kernel.interpreted)
-            self._tables[key] = KernelTable(self._description, runtime, call, given)
+            runtime = current_runtime(description.kernel.interpreted)
+            if device not in self._files:
+                self._files[device] = TableFiles(description, runtime, description.options_with({}))
+            self._tables[key] = KernelTable(description, runtime, self._files[device], call, given)
         return self._tables[key]
+
+    def _tables_here(self) -> list[KernelTable]:
+        device = self._current_device()
+        return [table for (index, _), table in self._tables.items() if index == device]
+
+    def _borrow_for(self, table: KernelTable) -> None:
+        if table.selector is None and table.borrowed is None:
+            table.borrow(self._tables_here())
 
     def _reason_not_to_tune(self, table: KernelTable) -> str:
         if is_serving():
             return "this process is serving"
         return "a graph is being captured" if table.runtime.capturing() else ""
 
-    def _ready_table(self, call: Arguments, given: Mapping[str, Any]) -> KernelTable:
+    def _ready_table(
+        self, call: Arguments, given: Mapping[str, Any], may_borrow: bool = False
+    ) -> KernelTable:
         """With its selector, if there is one or one can be made now."""
         with self._lock:
             table = self._find(call, given)
             try:
-                if table.selector is None and len(self.configs) > 1:
-                    self._tune_or_warn(table)
+                if table.selector is not None:
+                    self._mend_or_warn(table)
+                elif len(self.configs) > 1:
+                    if may_borrow:
+                        self._borrow_for(table)
+                    # A call that leaves no choice needs no table.
+                    waits = table.borrowed or len(self._description.space.allowed(call)) == 1
+                    if not (may_borrow and waits):
+                        self._tune_or_warn(table)
             except BaseException:
                 self._tables = {k: v for k, v in self._tables.items() if v is not table}
                 raise
             table.forget_callers_tensors()
             return table
+
+    def _mend_or_warn(self, table: KernelTable) -> None:
+        """A table may have been made with too small a budget."""
+        _, budget_s, shortfall = table.about
+        if not shortfall or table.warned:
+            return
+        table.warned = True
+        name = self._description.kernel.name
+        if self._description.options["budget_s"] > budget_s and not self._reason_not_to_tune(table):
+            table.tune({})
+        else:
+            warnings.warn(
+                f"the table of {name} was made in {budget_s:g} s, too little {shortfall}; "
+                f"call {name}.tune(refine=True)",
+                TuningWarning,
+                stacklevel=5,
+            )
 
     def _tune_or_warn(self, table: KernelTable) -> None:
         kernel = self._description.kernel
@@ -159,8 +233,10 @@ class Autotuner(triton.runtime.Autotuner):
         return table
 
     def _candidates_in_worker(
-        self, gpu: int, given: Mapping[str, Any], options: Options
+        self, gpu: int, given: Mapping[str, Any], made_configs: Sequence[Any], options: Options
     ) -> KernelCandidates:
+        for config in made_configs:
+            self._description.space.index_of(config)
         if gpu != self._current_device():
             triton.runtime.driver.active.get_device_interface().set_device(gpu)
         return self._find_ahead(given).candidates(options)
@@ -199,9 +275,7 @@ class Autotuner(triton.runtime.Autotuner):
                 named = dict(zip(self.arg_names, map(MockTensor.wrap_dtype, args), strict=False))
                 tables = [self._ready_table({**self._defaults, **named, **kwargs}, {})]
             else:
-                device = self._current_device()
-                known = [v for (index, _), v in self._tables.items() if index == device]
-                tables = [] if kwargs else known
+                tables = [] if kwargs else self._tables_here()
                 tables = tables or [self._ready_table(self._example_call(kwargs), kwargs)]
             return [compiled for table in tables for compiled in table.warm_up()]
 

@@ -4,36 +4,58 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 
 from wavetune._core import Failure, FailureKind, Fault, InputError
 from wavetune._triton.candidates import Candidate
 from wavetune._triton.description import Description
-from wavetune._triton.inputs import tensors_of
 from wavetune._triton.kernel import Arguments
+from wavetune._triton.tensors import tensors_of
 from wavetune._triton.watch import Watch
 
 Tensors = dict[str, torch.Tensor]
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Bytes that reach this far are quantised values, and not flags or small counts.
+_QUANTISED_FROM = 16
+
+
+class _Result(NamedTuple):
+    written: Tensors
+    blocks: int
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_BITS[tensor.element_size()])
 
 
 def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    bits = _BITS[a.element_size()]
-    return bool(torch.equal(a.view(bits), b.view(bits)))
+    return bool(torch.equal(_bits(a), _bits(b)))
 
 
-def mismatch(name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
+def mismatch(
+    name: str,
+    got: torch.Tensor,
+    wanted: torch.Tensor,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> str:
     """The first element that is further off than another order of summation explains."""
     if got.is_floating_point():
-        tolerance = 0.01 + 2 * torch.finfo(got.dtype).eps
+        usual = 0.01 + 2 * torch.finfo(got.dtype).eps
         got, wanted = got.float(), wanted.float()
         # In float32 the squares could overflow, and then any result would pass.
         scale = wanted.nan_to_num(0, 0, 0).double().square_().mean().sqrt().nan_to_num().item()
-        wrong = ~torch.isclose(got, wanted, tolerance, 2 * tolerance * scale, equal_nan=True)
+        rtol = usual if rtol is None else rtol
+        atol = 2 * rtol * scale if atol is None else atol
+    elif got.dtype in (torch.int8, torch.uint8) and atol is None:
+        atol = float(wanted.float().abs().ge(_QUANTISED_FROM).any())
+    if rtol or atol:
+        wrong = ~torch.isclose(got.float(), wanted.float(), rtol or 0, atol or 0, equal_nan=True)
     else:
-        wrong = got != wanted
+        wrong = (got != wanted) & ((got == got) | (wanted == wanted))
     if not wrong.any():
         return ""
     at = torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)
@@ -72,7 +94,7 @@ class Checker:
                 )
         return {name: tensor.clone() for name, tensor in expected.items()}
 
-    def _written_by(self, run: Candidate) -> Tensors:
+    def _result_of(self, run: Candidate) -> _Result:
         with self._watch.over([run]) as mark:
             mark(0)
             run.before()
@@ -83,30 +105,49 @@ class Checker:
             if not _same_bits(tensor, self._initial[name])
         }
         run.after()
-        return written
+        kernel = self._description.kernel
+        return _Result(written, sum(each.blocks(kernel) for each in run.runs.values()))
 
     def _restore(self) -> None:
         for name, tensor in self._tensors.items():
             if not _same_bits(tensor, self._initial[name]):
                 tensor.copy_(self._initial[name])
 
-    def _difference(self, got: Tensors, wanted: Tensors) -> str:
+    def _mismatch(self, name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
+        return mismatch(name, got, wanted, self._description.rtol, self._description.atol)
+
+    def _are_partial_results(self, name: str, a: _Result, b: _Result) -> bool:
+        """Whether each block wrote as many values, which reduce to the same under both grids."""
+        if a.blocks == b.blocks or not (name in a.written and name in b.written):
+            return False
+        initial = self._initial[name]
+        both = a.written[name], b.written[name]
+        ours, theirs = (tensor.double()[_bits(tensor) != _bits(initial)] for tensor in both)
+        if abs(len(ours) * b.blocks / (len(theirs) * a.blocks) - 1) > 0.01:
+            return False
+        rounding = torch.finfo(initial.dtype).eps if initial.is_floating_point() else 0
+        sums_agree = (ours.sum() - theirs.sum()).abs() <= (0.01 + 2 * rounding) * theirs.norm()
+        return bool(sums_agree or ours.max() == theirs.max() or ours.min() == theirs.min())
+
+    def _difference(self, got: _Result, wanted: _Result) -> str:
         outputs = self._description.outputs
-        for name in wanted if self._expected is not None else {**wanted, **got}:
-            if outputs is None or name.split("[")[0] in outputs:
-                initial = self._initial[name]
-                if found := mismatch(name, got.get(name, initial), wanted.get(name, initial)):
-                    return found
+        for name in wanted.written | ({} if self._expected is not None else got.written):
+            if outputs is not None and name.split("[")[0] not in outputs:
+                continue
+            pair = (result.written.get(name, self._initial[name]) for result in (got, wanted))
+            found = self._mismatch(name, *pair)
+            if found and (self._expected or not self._are_partial_results(name, got, wanted)):
+                return found
         return ""
 
     def mistakes(self, runs: Iterable[Candidate]) -> dict[int, Failure]:
         mistakes = {}
         # Results that agree, each with its configs.
-        groups: list[tuple[Tensors, list[int]]] = []
+        groups: list[tuple[_Result, list[int]]] = []
         for run in runs:
             config = run.config
             try:
-                written = self._written_by(run)
+                result = self._result_of(run)
             except (Fault, torch.OutOfMemoryError):
                 raise
             except Exception as error:
@@ -115,15 +156,15 @@ class Checker:
                 continue
             self._restore()
             if self._expected is not None:
-                if found := self._difference(written, self._expected):
+                if found := self._difference(result, _Result(self._expected, 0)):
                     mistakes[config] = _wrong(found)
-            elif group := next((c for c in groups if not self._difference(written, c[0])), None):
+            elif group := next((c for c in groups if not self._difference(result, c[0])), None):
                 group[1].append(config)
             else:
-                groups.append((written, [config]))
+                groups.append((result, [config]))
         return mistakes | self._outvoted(groups)
 
-    def _outvoted(self, groups: list[tuple[Tensors, list[int]]]) -> dict[int, Failure]:
+    def _outvoted(self, groups: list[tuple[_Result, list[int]]]) -> dict[int, Failure]:
         if len(groups) < 2:
             return {}
         (usual, most), *others = sorted(groups, key=lambda group: -len(group[1]))
@@ -135,7 +176,7 @@ class Checker:
                 "`reference`, or name in `outputs` the arguments that must agree"
             )
         return {
-            config: _wrong(f"{self._difference(written, usual)} as in {len(most)} others")
-            for written, configs in others
+            config: _wrong(f"{self._difference(result, usual)} as in {len(most)} others")
+            for result, configs in others
             for config in configs
         }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from wavetune._core import InputError
+from wavetune._core import InputError, parameter_name
 from wavetune._family import Family, Shape, dimension_names
-from wavetune._options import TuneOptions, read_options
+from wavetune._options import Options, TuneOptions, read_options
 from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.mapping import Source, read_axes, shape_reader
 from wavetune._triton.runs import NO_HOOKS, Hooks
@@ -28,6 +28,8 @@ class Description:
     inputs: Callable[..., Any]
     reference: Callable[..., Mapping[str, Any]] | None
     outputs: Sequence[str] | None
+    rtol: float | None
+    atol: float | None
     options: Mapping[str, Any]
     keep_tables: bool
     # The Autotuner sets these to what Triton makes of its own arguments.
@@ -43,8 +45,9 @@ class Description:
         self.kernel.require_arguments(self.outputs or (), "outputs")
         if self.reference is not None:
             self.kernel.require_arguments(inspect.signature(self.reference).parameters, "reference")
-        if not callable(self.inputs):
-            raise InputError(f"inputs must be a function of the shape, not {self.inputs!r}")
+        for name, value in {"rtol": self.rtol, "atol": self.atol}.items():
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
+                raise InputError(f"{name} must be a number that is not negative, not {value!r}")
         read_options(self.family, self.options, TuneOptions)
 
         self.axes = read_axes(self.kernel, self.family, self.names)
@@ -52,6 +55,11 @@ class Description:
         self.family = self.space.family
         self.signature = Signature(self.kernel, self.axes, self.key, self.space.parameters)
         self.read_shape = shape_reader(self.axes)
+
+    def options_with(self, changes: Mapping[str, Any]) -> Options:
+        options = read_options(self.family, {**self.options, **changes}, TuneOptions)
+        pins = {parameter_name(self.family, name): value for name, value in options.pins.items()}
+        return replace(options, pins=pins)
 
     def shape_of(self, arguments: Arguments) -> Shape:
         """Raises InputError for a call that is not whole, or does not match the mapping."""

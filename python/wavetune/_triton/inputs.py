@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from wavetune._family import Shape, describe
 from wavetune._triton.description import Description
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.runtime import Runtime
+from wavetune._triton.tensors import tensors_of, without_data
 
 # The threads that are inside an `inputs` function, each with the kernel that it is for.
 inside_inputs: set[tuple[int, Description]] = set()
@@ -27,26 +29,19 @@ class Launched(BaseException):
         self.arguments = arguments
 
 
-def tensors_of(arguments: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
-    for name, value in arguments.items():
-        if isinstance(value, torch.Tensor):
-            yield name, value
-        elif isinstance(value, tuple):
-            yield from tensors_of({f"{name}[{i}]": part for i, part in enumerate(value)})
-        elif isinstance(getattr(value, "base", None), torch.Tensor):
-            yield name, value.base
+class _WithLocals(Arguments):
+    """Keeps what the launching functions held, such as the tensors behind a table of pointers."""
+
+    def __init__(self, launch: Launched) -> None:
+        super().__init__(launch.arguments)
+        _, *frames = traceback.walk_tb(launch.__traceback__)
+        self._locals = [dict(frame.f_locals) for frame, _ in frames]
 
 
 def _storages(arguments: Arguments) -> dict[int, str]:
     found = {t.untyped_storage().data_ptr(): name for name, t in tensors_of(arguments)}
     found.pop(0, None)
     return found
-
-
-def _without_data(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
-    return None if any(tensors_of({"": value})) else value
 
 
 class Poison(torch.overrides.TorchFunctionMode):
@@ -79,7 +74,7 @@ class InputMaker:
         self._known = {
             "device": runtime.torch_device,
             **({"dtype": floats[0]} if floats else {}),
-            **{name: _without_data(value) for name, value in call.items() if name != "grid"},
+            **{name: without_data(value) for name, value in call.items() if name != "grid"},
             **given,
         }
         # What a returned dict may leave out.
@@ -138,7 +133,7 @@ class InputMaker:
             with torch.no_grad(), Poison() if poison else contextlib.nullcontext():
                 returned = self.description.inputs(**parameters)
         except Launched as launch:
-            return launch.arguments
+            return _WithLocals(launch)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -10,20 +12,13 @@ from triton.runtime.autotuner import Heuristics
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from wavetune._core import InputError
+from wavetune._triton.code import source_of
 
 Arguments = dict[str, Any]
 
 
-def source_of(function: Any) -> str:
-    """What tells a hook or a constexpr from others, and is the same in every process."""
-    if isinstance(function, JITFunction):
-        return str(function.cache_key)
-    if not inspect.isroutine(function):
-        return repr(function).split(" at 0x")[0]
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return str(function.__qualname__)
+# CUDA's limits on a grid.
+_MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 
 
 class Kernel:
@@ -60,18 +55,33 @@ class Kernel:
                     f"{', '.join(self.arguments)}"
                 )
 
-    def source(self) -> list[str]:
-        """With that of the functions that it calls, and of its heuristics."""
-        heuristics = [source_of(rule) for layer in self._layers for rule in layer.values()]
-        return [source_of(self._function if self.interpreted else self._jit), *heuristics]
+    def code(self) -> str:
+        """With that of the functions that it calls. Comments and layout do not count."""
+        return source_of(self._jit)
 
-    def derived(self, arguments: Arguments) -> tuple[Any, ...]:
-        """The values that the heuristics add."""
+    def source(self, text_of: Callable[[Any], str]) -> list[str]:
+        """With that of its heuristics."""
+        heuristics = [text_of(rule) for layer in self._layers for rule in layer.values()]
+        return [text_of(self._jit), *heuristics]
+
+    def with_derived(self, arguments: Arguments) -> Arguments:
+        """With the values that the heuristics add."""
         known = dict(arguments)
         for layer in self._layers:
             for name, rule in layer.items():
                 known[name] = rule(known)
+        return known
+
+    def derived(self, arguments: Arguments) -> tuple[Any, ...]:
+        known = self.with_derived(arguments)
         return tuple(known[name] for layer in self._layers for name in layer)
+
+    def blocks(self, known: Arguments) -> int:
+        """Of a launch with all its arguments, derived ones too. 0 if no GPU takes such a grid."""
+        grid = known["grid"](known) if callable(known["grid"]) else known["grid"]
+        if not self.interpreted and any(map(operator.gt, grid, _MOST_BLOCKS)):
+            return 0
+        return max(int(math.prod(grid)), 1)
 
     def generic_in(self, names: Collection[str]) -> Any:
         """The same kernel, with one binary for all values of these arguments."""

@@ -17,7 +17,7 @@ from wavetune._triton.runs import Run
 from wavetune._triton.table_inputs import TableInputs
 from wavetune._triton.watch import retry_if_out_of_memory
 
-_PRUNED = Failure(FailureKind.pruned, "pruned on every shape that was tried")
+PRUNED = Failure(FailureKind.pruned, "pruned on every shape that was tried")
 
 
 class KernelCandidates(TritonCandidates):
@@ -44,8 +44,10 @@ class KernelCandidates(TritonCandidates):
 
         def candidate(config: int) -> Candidate:
             if arguments is None or config not in allowed:
-                return Candidate(config, failure=_PRUNED)
+                return Candidate(config, failure=PRUNED)
             run = Run(self._kernel, space.configs[config], arguments, self._description.hooks)
+            if not run.blocks(kernel):
+                return Candidate(config, failure=PRUNED)
             return Candidate(config, {(config, kernel.derived(run.arguments)): run})
 
         return [candidate(config) for config in configs]
@@ -63,7 +65,7 @@ class KernelCandidates(TritonCandidates):
 
     def compile(self, builds: Sequence[Build], done: OnCompiled) -> None:
         """Each config on the first of the check shapes that does not prune it."""
-        chosen = {config: Candidate(config, failure=_PRUNED) for config, _ in builds}
+        chosen = {config: Candidate(config, failure=PRUNED) for config, _ in builds}
         for shape in self._check_shapes:
             if pruned := [config for config, candidate in chosen.items() if candidate.failure]:
                 with contextlib.suppress(OutOfMemory):

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from triton.runtime import _async_compile
 from triton.runtime.errors import OutOfResources
 
 from wavetune import _core
 from wavetune._core import Failure, FailureKind
-from wavetune._triton.kernel import Arguments
+from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.runtime import Runtime
+from wavetune._triton.tensors import shaped_by
 
 _Key = TypeVar("_Key")
 Job = Callable[[], object]
@@ -27,6 +28,23 @@ class Hooks(NamedTuple):
     after: Callable[..., object]
 
 
+def hooks_of(tuner: Any) -> Hooks:
+    """Triton's own fail on an optional tensor that is None."""
+    nothing = torch.empty(0)
+    names = {*tuner.reset_to_zero, *tuner.restore_value}
+
+    def filled(arguments: Arguments, by_user: bool) -> Arguments:
+        absent = () if by_user else (name for name in names if arguments[name] is None)
+        return arguments | dict.fromkeys(absent, nothing)
+
+    return Hooks(
+        lambda arguments: tuner.pre_hook(filled(arguments, tuner.user_defined_pre_hook)),
+        lambda arguments, exception: tuner.post_hook(
+            filled(arguments, tuner.user_defined_post_hook), exception=exception
+        ),
+    )
+
+
 NO_HOOKS = Hooks(lambda arguments: None, lambda arguments, exception: None)
 
 
@@ -37,13 +55,13 @@ class Run:
         self._kernel = kernel
         self._config_hook = config.pre_hook
         self._hooks = hooks
+        self._owner = arguments  # It may keep more than the arguments alive.
         self.arguments = {**arguments, **config.all_kwargs(), "warmup": False}
         if self._config_hook is not None:
-            # Such a hook sets the block shape of tensor descriptors, which is compiled in.
-            for name, value in arguments.items():
-                if hasattr(value, "block_shape"):
-                    self.arguments[name] = copy.copy(value)
-            self._config_hook(self.arguments)
+            self.arguments |= shaped_by(self._config_hook, self.arguments)
+
+    def blocks(self, kernel: Kernel) -> int:
+        return kernel.blocks(kernel.with_derived(self.arguments))
 
     def compile(self) -> Any:
         """From any thread. None under the interpreter."""
@@ -113,7 +131,7 @@ class _Interceptor:
         raise _Intercepted(key, job)
 
 
-def _compile_of(run: Run) -> tuple[str, Job] | None:
+def compile_of(run: Run) -> tuple[str, Job] | None:
     """The part of compiling that needs no GPU and no arguments; None if there is none to do."""
     token = _async_compile.active_mode.set(_Interceptor())
     try:
@@ -127,7 +145,7 @@ def _compile_of(run: Run) -> tuple[str, Job] | None:
     return None
 
 
-def _in_child(job: Job, runtime: Runtime) -> None:
+def in_child(job: Job, runtime: Runtime) -> None:
     runtime.set_up_child()
     job()
 
@@ -153,8 +171,8 @@ def build_all(
     jobs: dict[str, Job] = {}
     users: dict[str, list[_Key]] = {}
     for key, run in runs.items():
-        if found := _compile_of(run):
-            jobs[found[0]] = functools.partial(_in_child, found[1], runtime)
+        if found := compile_of(run):
+            jobs[found[0]] = functools.partial(in_child, found[1], runtime)
             users.setdefault(found[0], []).append(key)
         elif not done(key, load(run.compile, runtime)):
             return

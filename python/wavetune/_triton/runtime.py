@@ -15,6 +15,7 @@ from triton.runtime.cache import triton_key
 
 from wavetune._core import Error
 from wavetune._device import Device
+from wavetune._triton.live.timer import LiveEventTimer, LiveTimer
 from wavetune._triton.timers import EventTimer, HostTimer, Timer
 from wavetune._triton.watch import GpuWatch, Watch
 
@@ -43,6 +44,9 @@ class Runtime:
 
     def timer(self, watch: Watch | None = None) -> Timer:
         return HostTimer()
+
+    def live_timer(self) -> LiveTimer:
+        return LiveTimer()
 
     @contextlib.contextmanager
     def own_randomness(self) -> Iterator[None]:
@@ -110,6 +114,9 @@ class GpuRuntime(Runtime):
             self._driver.clear_cache, self._driver.get_empty_cache_for_benchmark()
         )
         return EventTimer(self._api, flush, watch)
+
+    def live_timer(self) -> LiveTimer:
+        return LiveEventTimer(self._api)
 
 
 def device_reader(interpreted: bool) -> Callable[[], int]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from wavetune._core import KeyReader, class_of
-from wavetune._triton.kernel import Kernel, source_of
+from wavetune._triton.code import source_of
+from wavetune._triton.kernel import Kernel
 from wavetune._triton.mapping import ALIGNMENT, Axis, Role
 
 ONE, ALIGNED, UNALIGNED = map(class_of, (1, ALIGNMENT, ALIGNMENT + 1))
@@ -48,8 +49,12 @@ class Signature:
             [(i, axis.role is Role.FIXED) for i, axis in bound.items()],
         ).read
 
-    def text(self, key: Key) -> list[str]:
-        return [f"{name}={source_of(part)}" for name, part in zip(self._names, key, strict=True)]
+    def text(self, key: Key, text_of: Callable[[Any], str] = source_of) -> list[str]:
+        return [f"{name}={text_of(part)}" for name, part in zip(self._names, key, strict=True)]
+
+    def kind(self, key: Key) -> dict[str, str]:
+        """As the core compares kinds of call. An axis may have the name of its argument."""
+        return dict(zip(reversed(self._names), map(source_of, reversed(key)), strict=True))
 
     def differences(self, ours: Key, theirs: Key) -> Iterator[Difference]:
         for index, (name, a, b) in enumerate(zip(self._names, ours, theirs, strict=True)):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import triton
-
 from wavetune import _core
 from wavetune._core import InputError
-from wavetune._family import Family, describe, descriptor_of, dimension_names
-from wavetune._triton.kernel import Arguments, Kernel, source_of
+from wavetune._family import Family, descriptor_of, dimension_names
+from wavetune._triton.code import source_of
+from wavetune._triton.configs import Configs
+from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.mapping import Source
 
 _TILES = ("block_m", "block_n", "block_k", "split_k", "cluster_m", "cluster_n")
@@ -34,9 +34,7 @@ def tile_names(family: Family) -> list[str]:
     return list(dict.fromkeys([*_TILES, *own])) if own else []
 
 
-class Space:
-    """Elsewhere a config is an index into `configs`."""
-
+class Space(Configs):
     def __init__(
         self,
         kernel: Kernel,
@@ -45,14 +43,9 @@ class Space:
         names: Mapping[str, Source],
         prune_by: Mapping[str, Any],
     ) -> None:
-        for config in configs:
-            if not isinstance(config, triton.Config):
-                raise InputError(f"configs must hold triton.Config objects, not {config!r}")
-        self.configs = list(dict.fromkeys(configs)) or [triton.Config({})]
-        self.settings: list[Arguments] = [config.all_kwargs() for config in self.configs]
-        self.parameters = list(dict.fromkeys(name for each in self.settings for name in each))
+        prunes = prune_by.get("early_config_prune") or prune_by.get("perf_model")
+        super().__init__(configs, bool(prunes))
         self.prune_by = prune_by
-        self.prunes = bool(prune_by.get("early_config_prune") or prune_by.get("perf_model"))
         self._kernel = kernel
         # Recordings ignore letter case, so a parameter ROWS cannot stand beside a dimension rows.
         taken = {name.lower() for name in dimension_names(family)}
@@ -64,7 +57,6 @@ class Space:
                 for part in ("blocks", "loops", "bytes")
             },
         )
-        self._index = {config: index for index, config in enumerate(self.configs)}
         self._columns = self._name_columns(names)
 
     def _name_columns(self, names: Mapping[str, Source]) -> dict[str, Source]:
@@ -84,7 +76,7 @@ class Space:
         used = _WORD.findall(f"{self.family.blocks} {self.family.loops} {self.family.bytes}")
         spare = set(constants) - {*self.parameters, *dimension_names(self.family)}
         columns |= {name: name for name in used if name in spare}
-        if len(self.configs) == 1:
+        if len(self.declared) == 1:
             return columns
         for tile in (t for t, required in descriptor_of(self.family.kind).tile.items() if required):
             same_name = [c for c in constants if _core.parameter_name(self.family, c) == tile]
@@ -109,15 +101,25 @@ class Space:
             rows.append(row | {"pre_hook": hooks.index(config.pre_hook)} if hooks[1:] else row)
         return rows
 
-    def source(self) -> list[str]:
-        hooks = dict.fromkeys(config.pre_hook for config in self.configs)
-        return [source_of(each) for each in (*hooks, *self.prune_by.values())]
+    def match(self, rows: Sequence[Mapping[str, Any]], arguments: Arguments) -> dict[int, int]:
+        """The config of each of these rows that has one. Their tiles may be of another call."""
+        fixed = {c for c, source in self._columns.items() if source not in self.parameters}
+
+        def chosen(row: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
+            return frozenset(cell for cell in row.items() if cell[0] not in fixed)
+
+        ours = {chosen(row): config for config, row in enumerate(self.rows(arguments))}
+        return {i: ours[chosen(row)] for i, row in enumerate(rows) if chosen(row) in ours}
+
+    def source(self, text_of: Callable[[Any], str]) -> list[str]:
+        hooks = dict.fromkeys(config.pre_hook for config in self.declared)
+        return [text_of(each) for each in (*hooks, *self.prune_by.values())]
 
     def allowed(self, arguments: Arguments) -> list[int]:
-        """Those that `prune_configs_by` leaves for a call."""
+        """Those that `prune_configs_by` leaves for a call, or makes."""
         if not self.prunes:
             return list(range(len(self.configs)))
-        left = self.configs
+        left = self.declared
         if prune := self.prune_by.get("early_config_prune"):
             # Triton passes an argument one way or the other, according to how the call did.
             left = list(prune(list(left), dict(arguments), **arguments))
@@ -127,10 +129,9 @@ class Space:
             left = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))[
                 :count
             ]
-        for config in left:
-            if config not in self._index:
-                raise InputError(f"early_config_prune returned [{config}], which is not in configs")
-        return [self._index[config] for config in left]
+        for name in {name for config in left for name in config.kwargs} - {*self.parameters}:
+            raise InputError(f"early_config_prune returned a config with {name}, unlike any other")
+        return [self.index_of(config) for config in left]
 
     def default_order(self, arguments: Arguments) -> list[int]:
         """The order in which to try for a default: middling tiles and pipelines first."""
@@ -141,6 +142,3 @@ class Space:
 
         excesses = [excess(row) for row in self.rows(arguments)]
         return sorted(range(len(excesses)), key=excesses.__getitem__)
-
-    def label(self, config: int) -> str:
-        return f"[{describe(self.settings[config])}]"

@@ -3,125 +3,119 @@
 from __future__ import annotations
 
 import functools
-import hashlib
+import itertools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from wavetune import _core
 from wavetune._core import Error, Failure, FailureKind, InputError
-from wavetune._family import describe, flat_shape
+from wavetune._family import flat_shape
 from wavetune._measure.supervisor import start_worker, stopwatch, supervised
-from wavetune._options import Options, TuneOptions, read_options
+from wavetune._options import Options
 from wavetune._selector import Selector
 from wavetune._serving import TuningWarning, is_serving
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker
-from wavetune._triton.kernel import Arguments, source_of
-from wavetune._triton.kernel_candidates import KernelCandidates
+from wavetune._triton.kernel import Arguments
+from wavetune._triton.kernel_candidates import PRUNED, KernelCandidates
 from wavetune._triton.runs import Binary, Run, build_all, load
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.signature import Key
+from wavetune._triton.space import Row
+from wavetune._triton.table_files import About, TableFiles
 from wavetune._triton.table_inputs import TableInputs
 from wavetune._tune import TuneResult, result_of
 
 _MOST_REMEMBERED = 1 << 16
 _MOST_REPORTED = 8
+_FEWEST_SHAPES = 4
 
-# Makes the same candidates in a worker process. It is picklable.
-Remote = Callable[[Options], KernelCandidates]
+# Makes the same candidates in a worker process, given the configs. It is picklable.
+Remote = Callable[[Sequence[Any], Options], KernelCandidates]
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+def _shortfall(result: TuneResult, table_inputs: TableInputs) -> str:
+    if any(note.startswith("the budget left time to compile only") for note in result.warnings):
+        return "to compile all configs"
+    there_are = len({str(shape) for shape in table_inputs.ranges.samples(4 * _FEWEST_SHAPES)})
+    few = result.new_shapes + result.reused_shapes < min(_FEWEST_SHAPES, there_are)
+    return f"to measure {_FEWEST_SHAPES} shapes" if few else ""
 
 
 class KernelTable:
     """The table of a kernel at one set of dtypes, constexprs and alignments, on one device."""
 
     def __init__(
-        self, description: Description, runtime: Runtime, call: Arguments, given: Mapping[str, Any]
+        self,
+        description: Description,
+        runtime: Runtime,
+        files: TableFiles,
+        call: Arguments,
+        given: Mapping[str, Any],
     ) -> None:
         self._description = description
         self._space = description.space
+        self._files = files
         self._call = description.shape_of(call)
         self._key = description.key_of(call)
-        self._rows = self._space.rows(call)
-        self._fallbacks = self._space.default_order(call)
+        self._constants = {name: call[name] for name in description.signature.exact}
         self._maker = InputMaker(description, runtime, call, given)
         self._remembered: dict[tuple[int, ...], int] = {}
         self._failures: dict[int, Failure] = {}
         self.runtime = runtime
         self.selector: Selector | None = None
-        # The kernel's config for each of the table's.
-        self._indices: list[int] = []
+        self.about = About({})
+        # The table of another kind of call, from which this one learns live.
+        self.borrowed: Selector | None = None
+        # The kernel's config for each of the table's, and how many configs there were then.
+        self._matched: tuple[dict[int, int], int] = {}, 0
         # The quick way to a config. Where it gives None, `pick` decides.
         self.look_up: Callable[[tuple[int, ...]], int | None] = self._remembered_pick
         self.warned = False
-        if len(self._rows) > 1:
-            _core.validate_configs(description.family, self._rows)
-            if selector := self._cached(self._key):
-                self._use(selector)
+        if len(self._space.declared) > 1:
+            _core.validate_configs(description.family, self._rows())
+            if found := self._cached(self._key):
+                self._use(*found)
 
-    def _options(self, changes: Mapping[str, Any]) -> Options:
-        given = {**self._description.options, **changes}
-        options = read_options(self._description.family, given, TuneOptions)
-        name = _core.parameter_name
-        pins = {name(self._description.family, key): value for key, value in options.pins.items()}
-        return replace(options, pins=pins)
+    def _rows(self) -> list[Row]:
+        return self._space.rows(self._constants)
 
-    def _fingerprint(self, key: Key) -> str:
-        """Of all that a measurement depends on, but for the device."""
-        description = self._description
-        return _digest(
-            description.kernel.source(),
-            self._space.source(),
-            self._rows,
-            description.signature.text(key),
-            [source_of(axis.source) for axis in description.axes],
-            description.family,
-            source_of(description.do_bench),
-            source_of(description.reference),
-            description.outputs,
-            self.runtime.toolchain(),
-        )
+    def _indices(self) -> dict[int, int]:
+        table, count = self.selector or self.borrowed, len(self._space.configs)
+        if table is not None and self._matched[1] != count:
+            self._matched = self._space.match(table.configs, self._constants), count
+        return self._matched[0]
 
-    def _cache_name(self, key: Key) -> str:
-        options = self._options({})
-        fitting = (options.model, options.max_configs, options.pins, options.shapes)
-        # Without a prior, the name is that of earlier releases.
-        prior = filter(None, [options.prior])
-        digest = _digest(
-            self._fingerprint(key), _core.chip_name(self.runtime.device), fitting, *prior
-        )
-        return f"triton/{self._description.kernel.name[:100]}-{digest}.json"
+    def _cached(self, key: Key, quiet: bool = False) -> tuple[Selector, About] | None:
+        found = self._files.load(key, self._rows(), quiet)
+        if found is None or self._space.prunes:
+            return found
+        if len(self._space.match(found[0].configs, self._constants)) == len(found[0].configs):
+            return found
+        if not quiet:
+            message = f"ignoring {self._files.name(key)}, which has a config that the kernel lacks"
+            warnings.warn(message, TuningWarning, stacklevel=2)
+        return None
 
-    def _cached(self, key: Key, quiet: bool = False) -> Selector | None:
-        path = _core.cache_folder() / self._cache_name(key)
-        if not self._description.keep_tables or not path.is_file():
-            return None
-        try:
-            selector = Selector.load(path)
-            for config in selector.configs:
-                if config not in self._rows:
-                    raise InputError(f"{path} has [{describe(config)}], which the kernel lacks")
-        except InputError as error:
-            if not quiet:
-                warnings.warn(f"ignoring a cached table: {error}", TuningWarning, stacklevel=2)
-            return None
-        return selector
-
-    def _use(self, selector: Selector) -> None:
-        indices = [self._rows.index(dict(config)) for config in selector.configs]
-        select = selector._index
-        self.selector, self._indices, self._remembered = selector, indices, {}
+    def _use(self, selector: Selector, about: About) -> None:
+        self.selector, self.about, self.borrowed = selector, about, None
+        self._matched, self._remembered = ({}, 0), {}
+        indices, select = self._indices(), selector._index
         self.look_up = (
             self._remembered_pick if self._space.prunes else lambda shape: indices[select(shape)]
         )
 
+    def borrow(self, in_memory: Iterable[KernelTable]) -> None:
+        """Takes the table of the nearest other kind of call, if there is one."""
+        kind = self._description.signature.kind
+        tables = sorted(in_memory, key=lambda t: _core.kind_distance(kind(self._key), kind(t._key)))
+        selectors = itertools.chain(self._files.others(self._key), (t.selector for t in tables))
+        self.borrowed = next(filter(None, selectors), None)
+
     def _remembered_pick(self, shape: tuple[int, ...]) -> int | None:
-        should_tune = self.selector is None and len(self._rows) > 1 and not is_serving()
+        should_tune = self.selector is None and len(self._space.declared) > 1 and not is_serving()
         return None if should_tune else self._remembered.get(shape)
 
     def _table_inputs(self, options: Options) -> TableInputs:
@@ -137,41 +131,42 @@ class KernelTable:
             return self._tune(changes, remote)
 
         def load_or_tune() -> TuneResult:
-            selector = self._cached(self._key, quiet=True)
-            if selector is None:
+            found = self._cached(self._key, quiet=True)
+            if found is None:
                 return self._tune(changes, remote)
-            self._use(selector)
-            return TuneResult(selector)
+            self._use(*found)
+            return TuneResult(found[0])
 
-        return _core.with_lock(self._cache_name(self._key), load_or_tune)
+        return _core.with_lock(self._files.name(self._key), load_or_tune)
 
     def _tune(self, changes: Mapping[str, Any], remote: Remote | None) -> TuneResult:
         """Measures, unless `inputs` turns out to make arguments for which there is a table."""
         clock_s = stopwatch()
-        options = self._options(changes)
+        options = self._description.options_with(changes)
         if not self._description.keep_tables:
             options = replace(options, fresh=True)
         with self.runtime.own_randomness():
             table_inputs = self._table_inputs(options)
-            borrows = self.selector is None and table_inputs.key != self._key
-            if borrows and (selector := self._cached(table_inputs.key)):
-                result = TuneResult(selector)
+            other = self.selector is None and table_inputs.key != self._key
+            if other and (found := self._cached(table_inputs.key)):
+                result, about = TuneResult(found[0]), found[1]
             else:
                 result = self._measure(table_inputs, options, clock_s, remote)
-        self._use(result.selector)
-        names = {self._cache_name(key) for key in (self._key, table_inputs.key)}
-        names = names if self._description.keep_tables else set()
+                about = About({}, options.budget_s, _shortfall(result, table_inputs))
+        self._use(result.selector, about)
+        self.warned = True
+        keys = {self._key, table_inputs.key} if self._description.keep_tables else set()
         notes = [note.replace("run again", "call tune(refine=True)") for note in result.warnings]
-        if not all(_core.write_cached(name, result.selector.to_json()) for name in names):
+        if not all(self._files.save(key, result.selector, about) for key in keys):
             notes.append(f"the table could not be saved under {_core.cache_folder()}")
         self._report(notes)
-        return replace(result, warnings=notes, _cache_names=sorted(names))
+        return replace(result, warnings=notes, _cache_names=sorted(map(self._files.name, keys)))
 
     def candidates(
         self, options: Options, table_inputs: TableInputs | None = None
     ) -> KernelCandidates:
         table_inputs = table_inputs or self._table_inputs(options)
-        return KernelCandidates(table_inputs, options, self._fingerprint(table_inputs.key))
+        return KernelCandidates(table_inputs, options, self._files.fingerprint(table_inputs.key))
 
     def _measure(
         self,
@@ -180,27 +175,32 @@ class KernelTable:
         clock_s: Callable[[], float],
         remote: Remote | None,
     ) -> TuneResult:
+        rows = self._rows()
         make = functools.partial(self.candidates, options, table_inputs)
         if remote is not None:
-            make = functools.partial(remote, replace(options, progress=None))
+            made = self._space.configs[len(self._space.declared) :]
+            make = functools.partial(remote, made, replace(options, progress=None))
         family = table_inputs.ranges.family
         # A worker takes seconds to import PyTorch, and that comes on top of the budget.
         before_s, starting_s = clock_s(), 0.0
         with supervised(
             make,
             family,
-            self._rows,
+            rows,
             options,
             lambda: clock_s() - starting_s,
             worker=start_worker() if remote else None,
         ) as supervisor:
             if remote is not None:
                 starting_s = clock_s() - before_s
+            if released := self._files.released_fingerprint(table_inputs.key, rows):
+                supervisor.copy_records(options, released)
             result = result_of(_core.tune(supervisor, options), options)
             # The tuner also drops those that the fault log names, and the supervisor never sees.
             self._failures = {
-                self._rows.index(dict(entry.config)): Failure(FailureKind.on_record, entry.reason)
+                rows.index(dict(entry.config)): Failure(FailureKind.on_record, entry.reason)
                 for entry in result.dropped
+                if entry.reason != PRUNED.reason
             } | supervisor.failures()
         return result
 
@@ -222,46 +222,60 @@ class KernelTable:
 
     def rule_out(self, config: int, failure: Failure) -> None:
         self._failures[config] = failure
+        self.check_each_pick()
+
+    def check_each_pick(self) -> None:
         self._remembered = {}
         self.look_up = self._remembered_pick
 
     def pick(self, arguments: Arguments) -> int:
         """The slow way: past configs that are pruned or do not fit, or without a table."""
-        shape = self._description.shape_of(arguments)
-        memo = tuple(shape.values())
+        memo = tuple(self._description.shape_of(arguments).values())
         if memo not in self._remembered:
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered = {}
-            self._remembered[memo] = self._first_usable(self._ranking(shape), arguments)
+            self._remembered[memo] = self._first_usable(arguments)
         return self._remembered[memo]
 
-    def _ranking(self, shape: dict[str, int]) -> list[int]:
-        if self.selector is None:
-            return self._fallbacks
-        axes = self._description.axes
-        try:
-            ranked = self.selector._ranking(flat_shape(self._description.family, shape))
-        except InputError as error:
-            if 0 not in (value for name, value in shape.items() if name != "causal"):
-                origins = "; ".join(f"{axis.name} from {axis.origin()}" for axis in axes)
-                raise InputError(f"{error} ({origins})") from None
-            ranked = []
-        return [*(self._indices[i] for i in ranked), *self._indices, *self._fallbacks]
+    def predicted_us(self, arguments: Arguments) -> dict[int, float]:
+        """Of the table's configs that a call allows, the best first; 0 for those far behind.
 
-    def _first_usable(self, ranking: list[int], arguments: Arguments) -> int:
+        If it allows none of them, all that it does allow.
+        """
+        allowed = self._allowed(arguments)
+        indices = self._indices()
+        ranked = {indices[i]: us for i, us in self._ranking(arguments).items() if i in indices}
+        ranked |= {config: 0.0 for config in indices.values() if config not in ranked}
+        return {c: us for c, us in ranked.items() if c in allowed} or dict.fromkeys(allowed, 0.0)
+
+    def _allowed(self, arguments: Arguments) -> list[int]:
         allowed = set(self._space.allowed(arguments)) - self._unusable().keys()
+        return [config for config in self._space.default_order(arguments) if config in allowed]
+
+    def _ranking(self, arguments: Arguments) -> dict[int, float]:
+        if (table := self.selector or self.borrowed) is None:
+            return {}
+        shape = self._description.shape_of(arguments)
+        try:
+            return table._ranking(flat_shape(self._description.family, shape))
+        except InputError as error:
+            if 0 in (value for name, value in shape.items() if name != "causal"):
+                return {}
+            origins = "; ".join(f"{a.name} from {a.origin()}" for a in self._description.axes)
+            raise InputError(f"{error} ({origins})") from None
+
+    def _first_usable(self, arguments: Arguments) -> int:
         kernel = self._description.kernel
-        for config in dict.fromkeys(ranking):
-            if config not in allowed:
-                continue
+        for config in dict.fromkeys([*self.predicted_us(arguments), *self._allowed(arguments)]):
             run = Run(kernel.outermost, self._space.configs[config], arguments)
+            if not run.blocks(kernel):
+                continue
             if not (failure := load(run.compile, self.runtime).failure):
                 return config
             self._failures[config] = failure
         reasons = [f"{self._space.label(c)}: {f.reason}" for c, f in self._failures.items()]
-        raise Error(
-            f"no config of {kernel.name} can run this call; {(reasons or ['all are pruned'])[0]}"
-        )
+        reasons.append("all are pruned, or have too large a grid")
+        raise Error(f"no config of {kernel.name} can run this call; {reasons[0]}")
 
     def warm_up(self) -> list[Any]:
         """Compiles and loads every binary that a pick can need."""
@@ -269,11 +283,11 @@ class KernelTable:
         passed = self._description.signature.passed
         specialised = [name for name in passed if name not in kernel.unspecialised]
         runs: dict[tuple[Any, ...], Run] = {}
-        options = self._options({})
+        options = self._description.options_with({})
         with self.runtime.own_randomness():
             for arguments in self._table_inputs(options).specialisations():
                 kinds = tuple(_core.kind_of(arguments[name]) for name in specialised)
-                for config in self._indices or [self.pick(arguments)]:
+                for config in self._indices().values() or [self.pick(arguments)]:
                     run = Run(kernel.outermost, self._space.configs[config], arguments)
                     runs.setdefault((config, kinds, kernel.derived(run.arguments)), run)
         compiled = []

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from wavetune._core import InputError, OutOfMemory
 from wavetune._family import Shape, describe
 from wavetune._serving import TuningWarning
-from wavetune._triton.inputs import InputMaker, tensors_of
+from wavetune._triton.inputs import InputMaker
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.mapping import Axis, Role
 from wavetune._triton.shape_range import ShapeRange
 from wavetune._triton.signature import Key
+from wavetune._triton.tensors import tensors_of
 from wavetune._triton.watch import retry_if_out_of_memory
 
 _SAMPLES = 48
@@ -38,6 +39,18 @@ class TableInputs:
         # Profiling compiles one binary for all values of these, in place of three for each.
         self.generic = {a.source for a in free if isinstance(a.source, str)}
         self.generic -= {a.source for a in free if a.name in contiguous}
+        if description.space.prunes:
+            self._meet_made_configs()
+
+    def _meet_made_configs(self) -> None:
+        """Pruning may make configs of its own, and others for other shapes."""
+        space = self._description.space
+        for shape in [self.example, *self.ranges.samples(_SAMPLES)]:
+            with contextlib.suppress(OutOfMemory):
+                if (arguments := self.arguments(shape)) is not None:
+                    space.allowed(arguments)
+            if len(space.configs) == len(space.declared):
+                return
 
     def _example_shapes(self) -> Iterator[Shape]:
         call = self.ranges.call

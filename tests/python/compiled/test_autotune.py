@@ -1,5 +1,6 @@
 import threading
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -55,7 +56,7 @@ def test_a_later_process_measures_nothing(gpu, cache):
     assert len(list(cache.glob("triton/toy-*.json"))) == 1
 
 
-def test_a_table_is_not_used_for_anything_else(gpu):
+def test_a_table_is_not_used_for_another_kernel_or_gpu(gpu):
     decorate().tune()
     wavetune.set_serving()
     a = torch.randn(50, 64)
@@ -65,19 +66,28 @@ def test_a_table_is_not_used_for_anything_else(gpu):
         launch(decorate(), a, 64)
 
     for differently in [
-        lambda: launch(decorate(), a.half(), 64),
-        lambda: launch(decorate(), a, 64, FACTOR=2),
-        lambda: launch(decorate(), a, 65),
-        lambda: launch(decorate(), a.T.contiguous().T, 64),
-        lambda: launch(decorate(), torch.randn(50 * 64 + 1)[1:].view(50, 64), 64),
         lambda: launch(decorate(CONFIGS[:2]), a, 64),
-        lambda: launch(decorate(key=["stride_m"]), a, 64),
         lambda: launch(decorate(cache_results=False), a, 64),
         lambda: launch(decorate(wrap=triton.heuristics({"EVEN_K": lambda args: True})), a, 64),
         other_gpu,
     ]:
         with pytest.warns(wavetune.TuningWarning, match="no table"):
             differently()
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_another_kind_of_call_starts_from_the_table_and_never_profiles(gpu, keep):
+    kernel, a = decorate(cache_results=keep), torch.randn(2000, 64)
+    kernel.tune()
+    for differently in [
+        lambda: launch(kernel, a.half(), 256),
+        lambda: launch(kernel, a, 256, FACTOR=2),
+        lambda: launch(kernel, a, 255),
+        lambda: launch(kernel, a.T.contiguous().T, 256),
+        lambda: launch(kernel, torch.randn(2000 * 64 + 1)[1:].view(2000, 64), 256),
+    ]:
+        assert [ran["BLOCK_M"] for ran in launches(gpu, differently)] == [256]
+    assert kernel.tune(FACTOR=2).new_shapes > 0
 
 
 def test_a_damaged_table_is_made_again(gpu, cache):
@@ -121,11 +131,11 @@ def test_where_m_is_a_stride_its_alignment_counts_too(gpu):
     assert all(ran["M"] % 16 == 0 for ran in profiled)
 
 
-def test_a_layout_that_inputs_does_not_make_borrows_the_table_with_a_warning(gpu):
+def test_a_layout_that_inputs_does_not_make_is_warned_of(gpu):
     kernel = decorate()
-    kernel.tune()
     with pytest.warns(wavetune.TuningWarning, match="argument stride_m of toy is 1 in this call"):
-        assert len(launches(gpu, lambda: launch(kernel, torch.randn(64, 48).T, 64))) == 1
+        launch(kernel, torch.randn(64, 48).T, 64)
+    assert launches(gpu, kernel.tune) == []
 
 
 def test_nothing_is_compiled_after_warmup(gpu):
@@ -323,3 +333,73 @@ def test_a_custom_family_may_use_constexprs_and_names_that_differ_only_in_case(g
 def test_one_config_needs_no_table(gpu, cache):
     assert len(launches(gpu, lambda: launch(decorate(CONFIGS[:1]), torch.randn(3, 64), 64))) == 1
     assert not cache.exists()
+
+
+def test_no_table_is_made_until_a_call_leaves_a_choice(gpu):
+    def prune(configs, named_args, **kwargs):
+        return configs[1:2] if named_args["M"] < 10 else configs
+
+    kernel = decorate(prune_configs_by={"early_config_prune": prune})
+    (ran,) = launches(gpu, lambda: launch(kernel, torch.randn(3, 64), 64))
+    assert ran["BLOCK_M"] == 64
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert len(launches(gpu, lambda: launch(kernel, torch.randn(30, 64), 64))) > 100
+
+
+def test_the_configs_that_pruning_makes_are_profiled_and_found_again(gpu):
+    def prune(configs, named_args, **kwargs):
+        depth = 64 if named_args["K"] > 128 else 16
+        return [triton.Config(c.kwargs | {"BLOCK_K": depth}) for c in configs]
+
+    decorate(prune_configs_by={"early_config_prune": prune}, budget_s=1).tune()
+    later = decorate(prune_configs_by={"early_config_prune": prune})
+    for m, k, wanted in (3, 64, (16, 16)), (2000, 256, (256, 64)), (2000, 64, (256, 16)):
+        (ran,) = launches(gpu, lambda m=m, k=k: launch(later, torch.randn(m, k), 256))
+        assert (ran["BLOCK_M"], ran["BLOCK_K"]) == wanted
+
+
+def test_a_pick_whose_grid_is_too_large_gives_way(gpu):
+    kernel, a = decorate(), torch.ones(5, 64)
+    launch(kernel, a, 64)
+    assert kernel.best_config.kwargs["BLOCK_M"] == 16
+    kernel[lambda meta: (1, (1 << 21) // meta["BLOCK_M"])](a, a, 5, 64, 64, 64, 1)
+    assert gpu.launches[-1]["BLOCK_M"] == 64
+
+
+def test_timings_outlast_a_change_of_the_list_of_configs():
+    first = decorate(CONFIGS[:2]).tune()
+    assert decorate().tune().reused_shapes == first.new_shapes
+
+
+def test_a_new_config_gets_its_turn_where_all_shapes_were_measured(gpu):
+    family = wavetune.Family.gemm(m=2048, n=256, k=(64, 256))
+    decorate(CONFIGS[:2], family=family).tune()
+    launch(kernel := decorate(family=family), torch.randn(2048, 128), 256)
+    assert kernel.best_config.kwargs["BLOCK_M"] == 256
+
+
+def test_a_table_that_had_too_little_time_is_warned_of_or_mended(gpu):
+    with pytest.warns(wavetune.TuningWarning, match="compile only"):
+        decorate(budget_s=1e-9, progress=lambda *_: gpu.clear_cache(None)).tune()
+    a = torch.randn(3, 64)
+    with pytest.warns(wavetune.TuningWarning, match="made in 1e-09 s, too little to compile"):
+        assert len(launches(gpu, lambda: launch(decorate(budget_s=1e-9), a, 64))) == 1
+    assert len(launches(gpu, lambda: launch(decorate(), a, 64))) > 100
+    assert len(launches(gpu, lambda: launch(decorate(budget_s=9), a, 64))) == 1
+
+
+def test_what_a_wrapper_holds_lasts_while_its_launch_is_profiled(gpu):
+    class Held:
+        pass
+
+    held = weakref.WeakValueDictionary()
+
+    def inputs(m, n, k):
+        held[m, n, k] = local = Held()  # noqa: F841
+        launch(kernel, torch.randn(m, k), n)
+
+    gpu.stand_in = lambda call: held[call.M, call.N, call.K] and stand_in(call)
+    kernel = decorate(inputs=inputs)
+    assert kernel.tune().dropped == []
+    assert len(held) < 3

@@ -12,6 +12,8 @@ import pytest
 
 def still_takes(old, new):
     """Whether every call with the old parameters means the same with the new ones."""
+    # One that was required may gain a default.
+    new = [name if (name := each.partition("=")[0]) in old else each for each in new]
     by_position = list(itertools.takewhile(lambda each: not each.startswith("*"), old))
     added_optional = all("=" in each or each.startswith("*") for each in new if each not in old)
     return set(old) <= set(new) and new[: len(by_position)] == by_position and added_optional
@@ -19,6 +21,7 @@ def still_takes(old, new):
 
 def test_what_counts_as_a_break():
     assert still_takes(["x", "y=1"], ["x", "y=1", "z=2", "*", "w=3"])
+    assert still_takes(["x", "y=1"], ["x=0", "y=1"])
     for new in (
         ["x"],
         ["x", "y=2"],

@@ -99,6 +99,8 @@ def install_and_use(run, tmp_path, source, portable=False):
     assert version in run("env/bin/wavetune", "--version")
     assert folder.startswith(str(tmp_path / "env"))
     assert typed
+    started = ["env/bin/python", "-c", "import sys; print('wavetune' in sys.modules)"]
+    assert [run("env", f"WAVETUNE_INSTALL={on}", *started) for on in "01"] == ["False\n", "True\n"]
     # The wheel has what this machine compiles, which without NVRTC is nothing.
     subprocess.run(
         ["env/bin/wavetune", "configs", "prebuilt.json", "--compile"],
