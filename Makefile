@@ -52,6 +52,13 @@ bench-triton: configure-python
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/triton_bench.py $(ARGS)
 	python3 benchmarks/render.py
 
+bench-live: configure-python
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python
+	python=$$(scripts/test_python.sh $(BUILD)) && \
+	"$$python" -m pip install --quiet --no-deps --upgrade --target $(BUILD)/live-packages \
+	  -r benchmarks/live-requirements.txt && \
+	PYTHONPATH=$(BUILD)/python:$(BUILD)/live-packages "$$python" benchmarks/live_bench.py $(ARGS)
+
 bench-engine: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python wavetune_cli
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/engine_bench.py \

@@ -116,7 +116,7 @@ class Race:
         first_call_s = seconds(self.call(self.ours, arguments))
         picks = {
             "wavetune": self.ours.best_config,
-            "default": self.ours.configs[self.description.space.by_moderation(arguments)[0]],
+            "default": self.ours.configs[self.description.space.default_order(arguments)[0]],
             "oracle": self.search(arguments),
         }
         row: Row = {name: shape[name] for name in self.dimensions}
