@@ -11,7 +11,7 @@ PYTHON ?= python3
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
-  bench-paged sanitize fuzz races lint format setup configure configure-python wheel install clean
+  bench-live bench-decode bench-paged bench-moe sanitize fuzz races lint format setup configure configure-python wheel install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -41,10 +41,10 @@ bench-selection: configure
 	$(BUILD)/venv/bin/python benchmarks/selection.py $(BUILD)
 	python3 benchmarks/render.py
 
-bench-model: configure-python
+bench-model bench-decode: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python gemm_bench
 	gpu=$$($(BUILD)/benchmarks/gemm_bench gpu) && PYTHONPATH=$(BUILD)/python \
-	  "$$(scripts/test_python.sh $(BUILD))" benchmarks/model_bench.py benchmarks/results/$$gpu $(ARGS)
+	  "$$(scripts/test_python.sh $(BUILD))" benchmarks/$(@:bench-%=%)_bench.py benchmarks/results/$$gpu $(ARGS)
 	python3 benchmarks/render.py
 
 bench-triton: configure-python
@@ -66,7 +66,7 @@ bench-engine: configure-python
 	python3 benchmarks/render.py
 
 # PYTHON must have vLLM.
-bench-vllm bench-paged: setup
+bench-vllm bench-paged bench-moe: setup
 	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
 	  $(CMAKE_FLAGS) --log-level=WARNING
 	cmake --build $(BUILD)/vllm -j $(JOBS) --target wavetune_python

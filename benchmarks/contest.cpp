@@ -17,6 +17,9 @@
 namespace wavetune::benchmarks {
 namespace {
 
+/// Longer than the tuner's, so that a chain's first launch, which overlaps nothing, counts less.
+constexpr detail::ChainLength kChains{.us = 200, .most_calls = 16};
+
 /// As at run time, where the rows of each expert are known only on the GPU.
 Pick pick_of(const Selector& table, const Shape& shape) {
   return detail::PreparedTable::of(table).pick_point(detail::point_of(table.family(), shape));
@@ -33,7 +36,7 @@ Contest::Contest(std::vector<Selector> tables, std::span<const Shape> shapes, bo
   searched_ = detail::indices(kernel_.configs.size());
   for (const Shape& shape : shapes) entrants(shape);
 
-  measurer_.emplace(kernel_, true, std::int64_t{8} << 30);
+  measurer_.emplace(kernel_, true, std::int64_t{8} << 30, 120, kChains);
   for (const auto& outcome : measurer_->prepare(detail::indices(kernel_.configs.size()),
                                                 [](std::size_t) { return true; })) {
     if (outcome.failure) {
@@ -119,16 +122,17 @@ void score(std::span<const Entry> entries, const std::filesystem::path& recordin
 extern "C" int wavetune_score(const char* table, const char* output, const char* recording,
                               std::size_t shapes, const char* const* names, std::size_t peer_count,
                               int (*run)(std::size_t peer, const std::int64_t* shape,
-                                         std::size_t length, void* const* buffers)) {
+                                         std::size_t length, void* const* buffers, void* stream)) {
   using namespace wavetune;
   try {
     std::vector<benchmarks::Peer> peers;
     for (std::size_t i = 0; i < peer_count; ++i) {
-      peers.push_back({names[i], [=](const Shape& shape, std::span<void* const> buffers) {
-                         if (run(i, shape.data(), shape.size(), buffers.data()) != 0) {
-                           detail::fail("{} failed", names[i]);
-                         }
-                       }});
+      peers.push_back(
+          {names[i], [=](const Shape& shape, std::span<void* const> buffers, Stream stream) {
+             if (run(i, shape.data(), shape.size(), buffers.data(), stream) != 0) {
+               detail::fail("{} failed", names[i]);
+             }
+           }});
     }
     benchmarks::score(std::array{benchmarks::Entry{table, output}}, recording, shapes, peers);
     return 0;

@@ -37,6 +37,7 @@ struct Api {
 
   int (*create)(void**) = blas["cublasCreate_v2"];
   int (*destroy)(void*) = blas["cublasDestroy_v2"];
+  int (*set_stream)(void*, Stream) = blas["cublasSetStream_v2"];
   int (*set_workspace)(void*, void*, std::size_t) = blas["cublasSetWorkspace_v2"];
   int (*gemm)(void*, int, int, int, int, int, const void*, const void*, int, int, const void*, int,
               int, const void*, void*, int, int, int, int) = blas["cublasGemmEx"];
@@ -102,7 +103,6 @@ struct Cublas::State {
 
 Cublas::Cublas(DataType type) : state_(new State{type == DataType::bf16 ? kBf16 : kFp16}) {
   State& s = *state_;
-  check(s.api.set_workspace(s.handle.get(), s.workspace.data(), kWorkspaceBytes));
   check(s.api.set_operation(s.operation.get(), kTransposeAAttribute, &kTranspose, sizeof(int)));
   check(s.api.set_preference(s.preference.get(), kWorkspaceAttribute, &kWorkspaceBytes,
                              sizeof kWorkspaceBytes));
@@ -110,8 +110,11 @@ Cublas::Cublas(DataType type) : state_(new State{type == DataType::bf16 ? kBf16 
 
 Cublas::~Cublas() = default;
 
-void Cublas::gemm(const Shape& shape, std::span<void* const> buffers) {
+void Cublas::gemm(const Shape& shape, std::span<void* const> buffers, Stream stream) {
   const State& s = *state_;
+  check(s.api.set_stream(s.handle.get(), stream));
+  // Setting the stream forgets the workspace.
+  check(s.api.set_workspace(s.handle.get(), s.workspace.data(), kWorkspaceBytes));
   const auto m = static_cast<int>(shape[0]);
   const auto n = static_cast<int>(shape[1]);
   const auto k = static_cast<int>(shape[2]);
@@ -120,7 +123,7 @@ void Cublas::gemm(const Shape& shape, std::span<void* const> buffers) {
                    kDefaultAlgorithm));
 }
 
-void Cublas::lt_matmul(const Shape& shape, std::span<void* const> buffers) {
+void Cublas::lt_matmul(const Shape& shape, std::span<void* const> buffers, Stream stream) {
   State& s = *state_;
   if (shape != s.shape) {
     s.describe(shape);
@@ -129,7 +132,7 @@ void Cublas::lt_matmul(const Shape& shape, std::span<void* const> buffers) {
   check(s.api.matmul(s.handle.get(), s.operation.get(), &kOne, buffers[1], s.layouts[0].get(),
                      buffers[0], s.layouts[1].get(), &kZero, buffers[2], s.layouts[2].get(),
                      buffers[2], s.layouts[2].get(), &s.choice, s.workspace.data(), kWorkspaceBytes,
-                     nullptr));
+                     stream));
 }
 
 double Cublas::heuristic_ns(const Shape& shape) {

@@ -17,9 +17,9 @@ class Cublas {
   ~Cublas();
 
   /// c = a * b^T for buffers a, b, c, on the default stream, by cublasGemmEx.
-  void gemm(const Shape& shape, std::span<void* const> buffers);
+  void gemm(const Shape& shape, std::span<void* const> buffers, Stream stream);
   /// The same by cublasLtMatmul, with the first choice of its heuristic.
-  void lt_matmul(const Shape& shape, std::span<void* const> buffers);
+  void lt_matmul(const Shape& shape, std::span<void* const> buffers, Stream stream);
 
   /// Host time of one cublasLtMatmulAlgoGetHeuristic call, in nanoseconds.
   double heuristic_ns(const Shape& shape);

@@ -24,8 +24,8 @@ constexpr std::size_t kDemoShapes = 24;
 std::vector<Peer> cublas_peers() {
   detail::ensure_context();
   const auto cublas = std::make_shared<Cublas>(DataType::bf16);
-  return {{"cublas", [=](const Shape& size, auto buffers) { cublas->gemm(size, buffers); }},
-          {"cublaslt", [=](const Shape& size, auto buffers) { cublas->lt_matmul(size, buffers); }}};
+  return {{"cublas", [=](const auto&... call) { cublas->gemm(call...); }},
+          {"cublaslt", [=](const auto&... call) { cublas->lt_matmul(call...); }}};
 }
 
 void demo(const std::string& table) {

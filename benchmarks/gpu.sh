@@ -52,7 +52,7 @@ score_gemm() {
   {
     echo "gpu,driver,cpu,cores,date"
     echo "$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | head -n 1 | sed 's/, /,/'),$(
-      sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(date +%F)"
+      sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(OMP_NUM_THREADS= nproc),$(date +%F)"
   } >"$results/machine.csv"
 }
 

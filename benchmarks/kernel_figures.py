@@ -1,18 +1,25 @@
 """The figures of the built-in kernels and of whole models."""
 
-import itertools
 import json
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
 import paged_figures
-from result_files import ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
+from result_files import (
+    ROOT,
+    Groups,
+    Row,
+    decision_times,
+    gpus,
+    mean_ratio,
+    ranges,
+    ratios,
+    read,
+    table,
+)
 
 # The roofline: FLOP and bytes in a microsecond.
 PEAKS = {"h100": (798e6, 3.0e6), "h200": (788e6, 4.3e6)}
-
-Groups = dict[str, Callable[[Row], bool]]
 
 
 def work(row: Row) -> tuple[float, float]:
@@ -80,18 +87,8 @@ def kernel_figure(kernel: str, title: str, peer: str, groups: Groups) -> str:
     return "\n\n".join(parts)
 
 
-def ranges(size: Callable[[Row], float], *ends: int) -> Groups:
-    def between(low: float, high: float) -> Callable[[Row], bool]:
-        return lambda row: low < size(row) <= high
-
-    groups = {f"up to {ends[0]:,}": between(0, ends[0])}
-    for low, high in itertools.pairwise(ends):
-        groups[f"above {low:,}, to {high:,}"] = between(low, high)
-    return groups | {f"above {ends[-1]:,}": between(ends[-1], float("inf"))}
-
-
 def gemm() -> str:
-    return kernel_figure("gemm", "M", "cuBLAS", ranges(lambda row: int(row["m"]), 16, 128, 1023))
+    return kernel_figure("gemm", "M", "cuBLAS", ranges(lambda row: int(row["m"]), 16, 128, 512))
 
 
 def grouped_gemm() -> str:
@@ -144,13 +141,13 @@ def first_token() -> str:
             ]
             for row in read(gpu / "first_token.csv")
         ]
-        for call in read(gpu / "linear_call.csv"):
-            parts += [
-                f"**{gpu.name.upper()}**",
-                table(header, lines),
-                f"A call of `linear` takes the host {float(call['wavetune_us']):.1f} µs, and one "
-                f"of PyTorch's {float(call['torch_us']):.1f} µs.",
-            ]
+        if lines:
+            parts += [f"**{gpu.name.upper()}**", table(header, lines)]
+        parts += [
+            f"A call of `linear` takes the host {float(call['wavetune_us']):.1f} µs, and one of "
+            f"PyTorch's {float(call['torch_us']):.1f} µs."
+            for call in read(gpu / "linear_call.csv")
+        ]
     return "\n\n".join(parts)
 
 
@@ -159,14 +156,17 @@ def headlines() -> str:
     gpu = gpus()[0]
     contests = (
         ("GEMM", read(gpu / "gemm.csv"), "vendor", "cuBLAS"),
+        ("expert layer", read(gpu / "moe.csv"), "vendor", "vLLM's Triton kernel"),
         ("paged attention", paged_figures.batches(gpu), "flash", "FlashAttention-3"),
     )
     lines = []
     for name, rows, column, peer in contests:
         speedups = ratios(rows, column, "wavetune")
         mean = statistics.geometric_mean(speedups)
-        slowdown = float(mean_ratio(rows, "wavetune", "oracle")) - 1
-        lines.append([name, f"**{mean:.2f}×** {peer}", f"{min(speedups):.2f}×", f"{slowdown:.1%}"])
+        # The layer's benchmark has no search.
+        searched = "oracle_us" in rows[0]
+        behind = f"{float(mean_ratio(rows, 'wavetune', 'oracle')) - 1:.1%}" if searched else ""
+        lines.append([name, f"**{mean:.2f}×** {peer}", f"{min(speedups):.2f}×", behind])
     header = [f"{gpu.name.upper()}, on shapes that the tuner never saw", "mean speed", "worst"]
     times = decision_times(gpu)
     return (

@@ -22,7 +22,7 @@ from wavetune import torch as ops
 from wavetune.transformers import disable, enable
 
 BATCH = 4
-LENGTHS = [512, 777, 1024, 2048, 3000, 4096, 8192, 11111, 16384]
+LENGTHS = [512, 777, 2048, 5000]
 ROUNDS = 5
 WAYS = ("stock", "default", "tuned")
 

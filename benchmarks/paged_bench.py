@@ -1,22 +1,21 @@
 """Times paged attention beside vLLM's FlashAttention-3, on batches with uneven lengths.
 
-Each candidate is a CUDA graph of calls, as the layers of a step make them. A small kernel runs
-before each call, so that none overlaps the one before, and its own time is taken off. Every call
-reads other pages, scattered over a large cache in vLLM's layout, and L2 is emptied before each
-replay. Both sides schedule their work outside the timing, as an engine does once for all layers.
+The timing is that of chains.py. Every call reads other pages, scattered over a large cache in
+vLLM's layout. Both sides schedule their work outside the timing, as an engine does once for all
+layers.
 """
 
 import argparse
 import itertools
 import math
 import random
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from chains import Chains
 from result_files import RESULTS, gpu_folder_name, write_rows
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
@@ -93,12 +92,10 @@ def batches(seed: int) -> Iterator[Batch]:
         yield Batch(layer, "decode", [(1, LONGEST)])
 
 
-class Bench:
+class Bench(Chains):
     def __init__(self) -> None:
+        super().__init__()
         self.memory = torch.randn(CACHE_BYTES // 2, dtype=torch.bfloat16, device="cuda")
-        self.other_data = torch.zeros(32 << 20, device="cuda")
-        self.small = torch.zeros(1024, device="cuda")
-        self.pool = torch.cuda.graph_pool_handle()
 
     def bind(self, batch: Batch) -> None:
         layer = self.layer = batch.layer
@@ -118,12 +115,12 @@ class Bench:
         # About a millisecond of calls.
         seen = [(q, min(k, layer.window or k)) for q, k in batch.lengths]
         rough_us = sum(k * (layer.kv_heads / 7e5 + q * layer.heads / 2e8) for q, k in seen)
-        calls = max(2, min(32, int(1000 / (rough_us * layer.head_dim))))
+        self.length = max(2, min(32, int(1000 / (rough_us * layer.head_dim))))
         counts = (self.kv_lens + PAGE_SIZE - 1) // PAGE_SIZE
         columns = torch.arange(-(-max(keys) // PAGE_SIZE), device="cuda")
         places = (counts.cumsum(0) - counts)[:, None] + columns
         order, total = torch.randperm(pages, **indices), int(counts.sum())
-        self.tables = [order[(places + call * total) % pages] for call in range(calls)]
+        self.tables = [order[(places + call * total) % pages] for call in range(self.length)]
 
     def plan(self, **limits: int) -> ops.PagedPlan:
         layer = self.layer
@@ -202,36 +199,6 @@ class Bench:
             error = ((self.result(call) - wanted).norm(dim=2) / wanted.norm(dim=2)).max()
             if not error < 0.02:
                 raise RuntimeError(f"a row of {name} is {error:.3f} off FlashAttention-3's")
-
-    def capture(self, call: Callable[[int], object]) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(self.pool)
-        for i in range(len(self.tables)):
-            self.small.add_(1)
-            call(i)
-        graph.capture_end()
-        self.last_graph = graph  # A pool lasts only as long as one of its graphs.
-        return graph
-
-    def time_us(self, graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, float]:
-        """The median for one call. The graphs take turns, in a new order in each round."""
-        graphs = graphs | {"nothing": self.capture(lambda _: None)}
-        events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in graphs}
-        for _ in range(rounds + 1):
-            for name in random.sample(list(graphs), len(graphs)):
-                start, end = pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-                self.other_data.sum()
-                start.record()
-                graphs[name].replay()
-                end.record()
-                events[name].append(pair)
-        torch.cuda.synchronize()
-        graph_ms = {
-            name: statistics.median(start.elapsed_time(end) for start, end in pairs[1:])
-            for name, pairs in events.items()
-        }
-        nothing_ms = graph_ms.pop("nothing")
-        return {name: (ms - nothing_ms) * 1e3 / len(self.tables) for name, ms in graph_ms.items()}
 
 
 def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import engine_figures
 import kernel_figures
+import layer_figures
 import paged_figures
 import vllm_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
+NOT_MEASURED = "There is no figure for today's kernels yet."
 FAMILIES = {"gemm": "GEMM", "grouped_gemm": "grouped GEMM", "attention": "attention"}
 PICKERS = {
     "fixed": "one fixed config",
@@ -94,7 +96,7 @@ def cost() -> str:
 
 
 def decisions() -> str:
-    hosts = [RESULTS / "selection", *gpus()]
+    hosts = [RESULTS / "selection", *filter(decision_times, gpus())]
     labels = {
         "select/triton_gemm": "GEMM",
         "select/gemm": "GEMM, the built-in kernel's table",
@@ -201,6 +203,8 @@ FIGURES: dict[str, Callable[[], str]] = {
     "machines": kernel_figures.machines,
     "gemm": kernel_figures.gemm,
     "grouped_gemm": kernel_figures.grouped_gemm,
+    "moe": layer_figures.moe,
+    "compiled_decode": layer_figures.compiled_decode,
     "attention": kernel_figures.attention,
     "paged_attention": paged_figures.paged_attention,
     "first_token": kernel_figures.first_token,
@@ -229,7 +233,9 @@ def main() -> int:
         old = page.read_text()
         new = re.sub(
             r"<!-- (\w+) -->\n.*?<!-- /\1 -->",
-            lambda match: f"<!-- {match[1]} -->\n{FIGURES[match[1]]()}\n<!-- /{match[1]} -->",
+            lambda match: (
+                f"<!-- {match[1]} -->\n{FIGURES[match[1]]() or NOT_MEASURED}\n<!-- /{match[1]} -->"
+            ),
             old,
             flags=re.DOTALL,
         )

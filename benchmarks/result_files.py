@@ -1,15 +1,17 @@
 """Reads and writes the result files, and lays out figures."""
 
 import csv
+import itertools
 import re
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks/results"
 
 Row = dict[str, str]
+Groups = dict[str, Callable[[Row], bool]]
 
 
 def read(name: str | Path) -> list[Row]:
@@ -39,11 +41,13 @@ def gpu_folder_name(device: str) -> str:
 
 
 def gpus() -> list[Path]:
-    return sorted(path.parent for path in RESULTS.glob("*/gemm.csv"))
+    return sorted(path.parent for path in RESULTS.glob("*/tuning.csv"))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
+    """Empty without rows."""
+    body = list(rows)
+    lines = [header, ["---"] * len(header), *body] if body else []
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
@@ -53,3 +57,13 @@ def ratios(rows: list[Row], over: str, under: str) -> list[float]:
 
 def mean_ratio(rows: list[Row], over: str, under: str) -> str:
     return f"{statistics.geometric_mean(ratios(rows, over, under)):.3f}"
+
+
+def ranges(size: Callable[[Row], float], *ends: int) -> Groups:
+    def between(low: float, high: float) -> Callable[[Row], bool]:
+        return lambda row: low < size(row) <= high
+
+    groups = {f"up to {ends[0]:,}": between(0, ends[0])}
+    for low, high in itertools.pairwise(ends):
+        groups[f"above {low:,}, to {high:,}"] = between(low, high)
+    return groups | {f"above {ends[-1]:,}": between(ends[-1], float("inf"))}

@@ -36,16 +36,17 @@ void run() {
   data.bind({{Buffer::Role::input, DataType::bf16, kM * kK},
              {Buffer::Role::weights, DataType::bf16, kN * kK},
              {Buffer::Role::output, DataType::bf16, kM * kN}});
-  const std::vector<Call> products(kCopies, [&] {
+  const std::vector<Call> products(kCopies, [&](Stream stream) {
     const auto buffers = data.next();
-    launch_gemm(gemm, variant, {buffers[0], buffers[1], buffers[2], kM, kN, kK}, nullptr);
+    launch_gemm(gemm, variant, {buffers[0], buffers[1], buffers[2], kM, kN, kK}, stream);
   });
-  const std::vector<Call> spins{[&] { spin.launch({}, nullptr, 10'240ULL); },
-                                [&] { spin.launch({}, nullptr, 20'480ULL); }};
+  const std::vector<Call> spins{[&](Stream stream) { spin.launch({}, stream, 10'240ULL); },
+                                [&](Stream stream) { spin.launch({}, stream, 20'480ULL); }};
 
   fmt::print("timer,runs,gemm_us,deviation_percent,reading_of_10240ns_more_us\n");
   Random random(1);
-  for (const auto& make : {make_cupti_timer, make_event_timer}) {
+  for (const auto& make :
+       {make_cupti_timer, make_event_timer, +[] { return make_chain_timer(); }}) {
     const std::unique_ptr<Timer> timer = make();
     if (!timer) continue;
     for (const int runs : {1, 5, 15}) {

@@ -26,6 +26,7 @@ _RUN = ctypes.CFUNCTYPE(
     ctypes.POINTER(ctypes.c_int64),
     ctypes.c_size_t,
     ctypes.POINTER(ctypes.c_void_p),
+    ctypes.c_void_p,
 )
 
 
@@ -86,9 +87,12 @@ def main() -> int:
     options = parser.parse_args()
     peers = PEERS[json.loads(options.table.read_text())["family"]]
 
-    def run(peer: int, shape: Sequence[int], length: int, buffers: Sequence[int]) -> int:
+    def run(
+        peer: int, shape: Sequence[int], length: int, buffers: Sequence[int], stream: int | None
+    ) -> int:
         try:
-            peers[peer](shape[:length], buffers[:4])
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream) if stream else None):
+                peers[peer](shape[:length], buffers[:4])
         except Exception:
             traceback.print_exc()
             return 1

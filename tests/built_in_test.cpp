@@ -1,9 +1,12 @@
 // What the grouped GEMM, the expert layer and attention do without a GPU.
+#include <numbers>
 #include <numeric>
+#include <ranges>
 
 #include "attention/order.hpp"
 #include "family/sampler.hpp"
 #include "ops/attention/variant.hpp"
+#include "ops/grouped_gemm/gate.hpp"
 #include "select/prepared_table.hpp"
 #include "support/support.hpp"
 #include "wavetune/attention.hpp"
@@ -49,7 +52,28 @@ TEST(Moe, RefusesBadArgumentsBeforeTouchingTheGpu) {
   EXPECT_THAT(with([](auto& x) { x.tokens = INT64_MAX; }), rejects("tokens must be from 0 to"));
   EXPECT_THAT(with([](auto& x) { x.id_bytes = 2; }), rejects("4 or 8"));
   EXPECT_THAT(with([](auto& x) { x.weights_type = DataType::fp16; }), rejects("fp32 or bf16"));
+  EXPECT_THAT(with([](auto& x) { x.gate.limit = 0; }), rejects("limit must be above 0"));
+  EXPECT_THAT(with([](auto& x) { x.gate = {Gate::Activation::gelu, 2}; }),
+              rejects("only with silu"));
+  EXPECT_THAT(with([](auto& x) { x.gate.up_shift = NAN; }), rejects("up_shift must be finite"));
   EXPECT_NO_THROW(with([](auto& x) { x.tokens = 0; })());
+}
+
+TEST(Moe, TheKernelsPolynomialsGiveBothGelus) {
+  const auto activated = [](Gate::Activation activation, double g) {
+    const grouped_kernel::Gate gate = gate_for_kernel({activation});
+    const double square = std::min<double>(g * g, grouped_kernel::Gate::kLargestSquare);
+    double slope = 0;
+    for (const double term : std::views::reverse(gate.terms)) slope = slope * square + term;
+    return g / (1 + std::exp(-g * slope));
+  };
+  for (int step = -4000; step <= 4000; ++step) {
+    const double g = step / 100.0;
+    const double z = std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g);
+    ASSERT_NEAR(activated(Gate::Activation::gelu, g), g * std::erfc(-g / std::numbers::sqrt2) / 2,
+                7e-6);
+    ASSERT_NEAR(activated(Gate::Activation::gelu_tanh, g), g * (1 + std::tanh(z)) / 2, 1e-7);
+  }
 }
 
 TEST(Attention, RefusesBadArgumentsBeforeTouchingTheGpu) {

@@ -151,12 +151,15 @@ TEST(Supervisor, WhatIsNoConfigsFaultEndsTheRunWithItsCause) {
   EXPECT_THAT([&] { run_tuner(toy, options); }, rejects("the kernel timeout must be from"));
 }
 
-/// The toy, half as fast for a part of its clock.
+/// The toy, slower for a part of its clock.
 class Throttled final : public Measurer {
  public:
-  Throttled(double from_s, double to_s) : from_s_(from_s), to_s_(to_s) {}
+  Throttled(double from_s, double to_s, double factor = 2, const char* timer = "events")
+      : from_s_(from_s), to_s_(to_s), factor_(factor) {
+    subject_.provenance.timer = timer;
+  }
 
-  [[nodiscard]] const Subject& subject() const override { return toy_.subject(); }
+  [[nodiscard]] const Subject& subject() const override { return subject_; }
   [[nodiscard]] bool fits(const Shape& shape) const override { return toy_.fits(shape); }
   [[nodiscard]] double clock_s() const override { return toy_.clock_s(); }
   std::vector<ConfigStatus> prepare(Configs configs, const KeepGoing& keep_going) override {
@@ -167,7 +170,8 @@ class Throttled final : public Measurer {
     const double start_s = clock_s();
     std::vector<double> latencies_us = toy_.measure(shape, configs, repeats);
     for (double& latency_us : latencies_us) {
-      latency_us *= (start_s >= from_s_ && start_s < to_s_ ? 2 : 1) * (1 + 0.01 * random_.normal());
+      latency_us *=
+          (start_s >= from_s_ && start_s < to_s_ ? factor_ : 1) * (1 + 0.01 * random_.normal());
     }
     if (configs.size() == 1 && repeats == 1) {
       lone_s += clock_s() - start_s;
@@ -185,9 +189,11 @@ class Throttled final : public Measurer {
 
  private:
   ToyMeasurer toy_;
+  Subject subject_ = toy_.subject();
   Random random_{1};
   double from_s_;
   double to_s_;
+  double factor_;
 };
 
 std::size_t skewed_rows(const std::filesystem::path& path) {
@@ -222,6 +228,18 @@ TEST(SpeedMonitor, ASlowStretchIsMeasuredAgainInTheJournalTooAndTold) {
 TEST(SpeedMonitor, ASlowdownThatLastsIsTold) {
   Throttled measurer(0.3, 9);
   EXPECT_THAT(run_tuner(measurer, budget(1)).warnings, ElementsAre(HasSubstr("could not be")));
+}
+
+TEST(SpeedMonitor, InChainsThePowerLimitIsNoAlarmButANeighbourIs) {
+  const auto warnings = [](double factor, const char* timer) {
+    Throttled measurer(0.3, 9, factor, timer);
+    TuneOptions options = budget(1);
+    options.fresh = true;
+    return run_tuner(measurer, options).warnings.size();
+  };
+  EXPECT_EQ(warnings(1.3, "cupti"), 1);
+  EXPECT_EQ(warnings(1.3, kChainTimer), 0);
+  EXPECT_EQ(warnings(2, kChainTimer), 1);
 }
 
 TEST(SpeedMonitor, OnASteadyGpuItSaysNothingAndTakesUnderTwoPercent) {

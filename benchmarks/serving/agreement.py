@@ -62,12 +62,10 @@ def run(scratch: Path, families: list[str], uncompiled: bool) -> Iterator[dict[s
         for family in families:
             options = models.engine_options(scratch, family) | small
             options["compilation_config"] = compilation
-            # Its experts are not SwiGLU, and stay with vLLM.
-            ops = "linear,attention" if family == "gpt-oss" else "all"
             engines = [
                 Engine(models.WAYS["stock"], options),
                 Engine(models.WAYS["stock"], options | {"attention_backend": "TRITON_ATTN"}),
-                Engine({"WAVETUNE_OPS": ops}, options),
+                Engine(models.WAYS["wavetune"], options),
             ]
             jobs[family] = [(e.started, stack.enter_context(e).submit(generate)) for e in engines]
         for family, futures in jobs.items():

@@ -66,6 +66,10 @@ struct CudaKernel {
   /// An element passes if |got - expected| <= rounding + tolerance * (root mean square of the
   /// expected output), where rounding is one unit in the last place of the output's type.
   double tolerance = 1e-4;
+  /// Times each config as an engine runs it: back to back in a captured graph, so that launch gaps,
+  /// overlap and the power limit count. `launch` must then be fit for capture. Otherwise each
+  /// launch is timed alone.
+  bool chained = false;
 };
 
 }  // namespace wavetune

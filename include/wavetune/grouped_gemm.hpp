@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <span>
 
@@ -36,8 +37,21 @@ struct GroupedGemmArguments {
   std::span<const std::int32_t> expected_rows = {};
 };
 
+/// What an expert makes of its gate's result g and its up projection's u:
+/// activation(min(g, limit)) * (clamp(u, -limit, limit) + up_shift). The default is SwiGLU.
+struct Gate {
+  enum class Activation { silu, gelu, gelu_tanh };
+
+  Activation activation = Activation::silu;
+  /// Makes SiLU g * sigmoid(alpha * g). The other activations need it to be 1.
+  float alpha = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_shift = 0;
+};
+
 /// A layer of experts. For each token, out is the sum over its experts of
-/// weight * w_down * (silu(gate * x) * (up * x)). All arrays are packed, but for x and out.
+/// weight * (w_down * gate(w_gate_up * x + b_gate_up) + b_down). All arrays are packed, but for x
+/// and out.
 struct MoeArguments {
   /// [tokens, hidden]
   const void* x = nullptr;
@@ -67,6 +81,12 @@ struct MoeArguments {
   /// On the GPU and 16-byte aligned. What it holds before the call does not matter.
   void* workspace = nullptr;
   std::int64_t workspace_bytes = 0;
+  Gate gate = {};
+  /// Optional: [experts, 2 * width] and [experts, hidden].
+  const void* b_gate_up = nullptr;
+  const void* b_down = nullptr;
+  /// If set, the gate's rows and up's alternate in w_gate_up and b_gate_up, as in gpt-oss.
+  bool interleaved = false;
 };
 
 /// The workspace that a layer of these sizes needs. Reads no pointer.

@@ -8,11 +8,12 @@ namespace gemm_kernel {
 
 using namespace sm90;
 
-constexpr Layout kLayout{BLOCK_M, BLOCK_N,   BLOCK_K,   NUM_STAGES,   SWAP_AB,
-                         SPLIT_K, CLUSTER_M, CLUSTER_N, STORE_BUFFERS};
+constexpr Layout kLayout{BLOCK_M, BLOCK_N,   BLOCK_K,   NUM_STAGES, SWAP_AB,
+                         SPLIT_K, CLUSTER_M, CLUSTER_N, PING_PONG,  STORE_BUFFERS};
 constexpr Element kElement = Element::ELEMENT;
 
 constexpr bool kSwap = SWAP_AB != 0;
+constexpr bool kPingPong = PING_PONG != 0;
 constexpr int kRows = kLayout.rows();
 constexpr int kColumns = kLayout.columns();
 constexpr int kConsumers = kLayout.consumers();

@@ -8,7 +8,7 @@ namespace gemm_kernel {
 
 /// The tile row at which slab `slab` of consumer warp `warp` starts.
 __device__ inline int warp_row(int warp, int slab) {
-  return (warp / 4 * kSlabs + slab) * kSlabRows + warp % 4 * 16;
+  return ((kPingPong ? 0 : warp / 4 * kSlabs) + slab) * kSlabRows + warp % 4 * 16;
 }
 
 __device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origin, int warp) {
@@ -18,7 +18,7 @@ __device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origi
 #pragma unroll
     for (int half = 0; half < 2 * kSlabs; ++half) {
       const int n = warp_row(warp, half / 2) + half % 2 * 8 + lane_index() / 4;
-      const float value = n < columns_left ? widen<kElement>(__ldg(bias + n)) : 0.0F;
+      const float value = n < columns_left ? widen<kElement>(bias[n]) : 0.0F;
 #pragma unroll
       for (int i = 0; i < kColumns / 4; ++i) {
         sums[half / 2].d[i / 2 * 4 + half % 2 * 2 + i % 2] += value;
@@ -28,7 +28,7 @@ __device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origi
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
       const int n = j * 8 + lane_index() % 4 * 2;
-      const u32 pair = n < columns_left ? __ldg(reinterpret_cast<const u32*>(bias + n)) : 0;
+      const u32 pair = n < columns_left ? *reinterpret_cast<const u32*>(bias + n) : 0;
 #pragma unroll
       for (int i = 0; i < 4 * kSlabs; ++i) {
         sums[i / 4].d[4 * j + i % 4] += widen<kElement>(static_cast<u16>(pair >> i % 2 * 16));

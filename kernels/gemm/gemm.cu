@@ -1,12 +1,15 @@
 // C = A * B^T + bias. One warp feeds shared memory by TMA; consumer warpgroups multiply by wgmma.
 #include "gemm/schedule.cuh"
 #include "gemm/split_k.cuh"
+#include "sm90/cache_policy.cuh"
+#include "sm90/overlap.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/product.cuh"
 
 namespace gemm_kernel {
 
 constexpr int kThreads = kLayout.threads();
+constexpr int kTeamWarps = kLayout.team() * 4;
 constexpr int kBoxes = BLOCK_K / kBoxK;
 constexpr int kBoxBytes = kLayout.box_bytes();
 constexpr int kStageBytes = kLayout.stage_bytes();
@@ -41,10 +44,10 @@ class OperandLoad {
   /// What arrives in each box from all sharers together.
   __device__ int box_bytes() const { return box_bytes_; }
 
-  __device__ void start(SharedAddress to, int k, Barrier filled) const {
+  __device__ void start(SharedAddress to, int k, Barrier filled, bool read_once) const {
     if (!has_rows_) return;
     if constexpr (Sharers == 1) {
-      load_box(to, map_, row_, k, filled);
+      load_box(to, map_, {k, row_}, filled, read_once);
     } else {
       multicast_box(to + offset_, map_, row_, k, filled, ranks_);
     }
@@ -67,6 +70,7 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
   const int rank_n = Schedule::rank_n();
   const int same_m = (1 | 1 << CLUSTER_M) << rank_m;
   const int same_n = 3 << rank_n * CLUSTER_M;
+  wait_for_previous_kernel();
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
     const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, problem.m, rank_n, same_m);
@@ -78,11 +82,12 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
 #pragma unroll
       for (int box = 0; box < kBoxes; ++box) {
         const SharedAddress to = shared + ring.stage() * kStageBytes + box * kBoxBytes;
-        load_b.start(to + kOffsetOfB, step * BLOCK_K + box * kBoxK, filled);
-        load_a.start(to, step * BLOCK_K + box * kBoxK, filled);
+        load_b.start(to + kOffsetOfB, step * BLOCK_K + box * kBoxK, filled, problem.units_m == 1);
+        load_a.start(to, step * BLOCK_K + box * kBoxK, filled, false);
       }
     }
   }
+  let_next_kernel_start();
   if constexpr (kMulticast) ring.drain();
 }
 
@@ -92,11 +97,24 @@ __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedA
   const int first_row = warp_row(warp / 4 * 4, 0);
   const auto rows = OperandTile::at(shared + (kSwap ? kOffsetOfB : 0) + first_row * kBoxRowBytes);
   const auto columns = OperandTile::at(shared + (kSwap ? 0 : kOffsetOfB));
-  for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
+  const Turn turn{warp / 4};
+  Schedule schedule(problem);
+  const int steps = schedule.end_step() - schedule.first_step();
+  wait_for_previous_kernel();
+  for (int tile = 0; schedule.has_tile(); ++tile, schedule.advance()) {
+    if constexpr (kPingPong) {
+      if (tile % 2 != turn.warpgroup) {
+        ring.skip(steps);
+        continue;
+      }
+      if (tile > 0) turn.take();
+    }
     const Origin origin = schedule.origin();
     Sums sums;
     multiply_tile<kElement, kColumns, kBoxes, kBoxBytes>(
-        sums, rows, columns, ring, schedule.end_step() - schedule.first_step());
+        sums, rows, columns, ring, steps, false, [&] {
+          if (kPingPong && schedule.has_next_tile()) turn.pass();
+        });
     if (problem.bias != nullptr && (SPLIT_K == 1 || Schedule::rank() == 0)) {
       add_bias(sums, problem, origin, warp);
     }
@@ -128,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     prefetch(a);
   }
   if (warp == 0 && elect_one()) {
-    ring.init(kConsumerWarps);
+    ring.init(kTeamWarps);
     if constexpr (SPLIT_K > 1) split.init();
     publish_barriers();
   }

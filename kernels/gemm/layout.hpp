@@ -25,14 +25,17 @@ struct Layout {
   int split_k;
   int cluster_m;
   int cluster_n;
+  int ping_pong;
   /// Staging buffers per consumer for TMA stores.
   int store_buffers;
 
   constexpr int rows() const { return swap != 0 ? block_n : block_m; }
   constexpr int columns() const { return swap != 0 ? block_m : block_n; }
   constexpr int slabs() const { return (rows() + kSlabRows - 1) / kSlabRows; }
-  constexpr int consumers() const { return slabs() == 4 ? 2 : slabs(); }
-  constexpr int slabs_per_consumer() const { return slabs() / consumers(); }
+  /// The consumer warpgroups that share one tile, and all of them.
+  constexpr int team() const { return ping_pong != 0 ? 1 : slabs() == 4 ? 2 : slabs(); }
+  constexpr int consumers() const { return ping_pong != 0 ? 2 : team(); }
+  constexpr int slabs_per_consumer() const { return slabs() / team(); }
   constexpr int accumulator_registers() const { return slabs_per_consumer() * columns() / 2; }
   constexpr int threads() const { return (consumers() + 1) * 128; }
   constexpr int multicast_blocks() const { return cluster_m * cluster_n; }

@@ -20,6 +20,11 @@ class Schedule {
     return unit_ < static_cast<u32>(problem_.units_m * problem_.units_n);
   }
 
+  __device__ bool has_next_tile() const {
+    return unit_ + gridDim.x / kClusterBlocks <
+           static_cast<u32>(problem_.units_m * problem_.units_n);
+  }
+
   __device__ void advance() { unit_ += gridDim.x / kClusterBlocks; }
 
   __device__ Origin origin() const {

@@ -8,19 +8,29 @@ namespace grouped_kernel {
 
 using namespace sm90;
 
-constexpr Layout kLayout{BLOCK_M, BLOCK_N, BLOCK_K, NUM_STAGES, ROW_STEP, CLUSTER_N};
+constexpr Layout kLayout{BLOCK_M, BLOCK_N, BLOCK_K, NUM_STAGES, ROW_STEP, CLUSTER_N, PING_PONG};
 constexpr Element kElement = Element::ELEMENT;
 
 /// Whether the output is silu(gate) * up, each made by one half of an expert's weights.
 constexpr bool kGated = GATED != 0;
 constexpr int kWeightsPerColumn = kGated ? 2 : 1;
-constexpr int kTileColumns = BLOCK_N / kWeightsPerColumn;
 
+constexpr bool kPingPong = PING_PONG != 0;
 constexpr int kConsumers = kLayout.consumers();
 constexpr int kConsumerWarps = kConsumers * 4;
+constexpr int kProducerWarps = kLayout.producer_warps();
 constexpr int kSlabs = kLayout.slabs_per_consumer();
 
 /// One consumer's share of a tile, transposed.
 using Sums = Accumulator<BLOCK_M>[kSlabs];
+
+/// The first of a tile's slabs that a consumer warp works on.
+__device__ inline int first_slab(int warp) { return kPingPong ? 0 : warp / 4 * kSlabs; }
+
+__device__ inline bool settled(const Problem& problem) { return !kGated && problem.settled != 0; }
+
+__device__ inline bool gathers(const Problem& problem) {
+  return kGated && problem.tokens != nullptr;
+}
 
 }  // namespace grouped_kernel

@@ -12,6 +12,9 @@ constexpr int kMostHeights = 8;
 /// to one thread.
 constexpr int kGateRun = 8;
 
+/// Up to this many pairs of a token and an expert, each block of a product can sort them itself.
+constexpr int kFewPairs = 128;
+
 /// One unit of work, as the producer tells it to the consumers. No rows mean that all is done.
 struct alignas(16) Tile {
   int first_row;
@@ -29,15 +32,19 @@ struct Layout {
   int stages;
   int row_step;
   int cluster_n;
+  int ping_pong;
 
   constexpr int heights() const { return block_m / row_step; }
   constexpr int slabs() const { return block_n / sm90::kSlabRows; }
-  constexpr int consumers() const { return slabs() == 4 ? 2 : slabs(); }
-  constexpr int slabs_per_consumer() const { return slabs() / consumers(); }
+  /// The consumer warpgroups that share one tile, and all of them.
+  constexpr int team() const { return ping_pong != 0 ? 1 : slabs() == 4 ? 2 : slabs(); }
+  constexpr int consumers() const { return ping_pong != 0 ? 2 : team(); }
+  constexpr int slabs_per_consumer() const { return slabs() / team(); }
   constexpr int accumulator_registers() const { return slabs_per_consumer() * block_m / 2; }
   /// Registers move only between whole warpgroups; otherwise one warp is enough to produce.
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 64; }
-  constexpr int threads() const { return consumers() * 128 + (moves_registers() ? 128 : 32); }
+  constexpr int producer_warps() const { return moves_registers() ? 4 : 1; }
+  constexpr int threads() const { return consumers() * 128 + producer_warps() * 32; }
 
   /// Rows of the output that are staged at once, in one of a consumer's two buffers.
   constexpr int chunk_rows() const { return block_m % 32 == 0 ? 32 : 16; }
@@ -49,12 +56,43 @@ struct Layout {
   constexpr int tiles_offset() const { return staging_offset() + consumers() * 2 * chunk_bytes(); }
   constexpr int ends_offset() const { return tiles_offset() + stages * int{sizeof(Tile)}; }
   constexpr int barrier_offset() const { return ends_offset() + kMostExperts * 4; }
-  constexpr int shared_bytes() const { return barrier_offset() + 2 * stages * 8; }
+  constexpr int done_offset() const { return barrier_offset() + 2 * stages * 8; }
+  constexpr int shared_bytes() const { return done_offset() + ping_pong * 4; }
+};
+
+/// The experts that each token goes to, and the order that sorting those pairs by expert gives.
+struct Routing {
+  const void* ids;
+  /// The row after each expert's last.
+  int* ends;
+  /// Each pair's row, or -1 if its id names no expert.
+  int* places;
+  /// Each row's token.
+  int* tokens;
+  int wide_ids;
+  int pairs;
+  int top_k;
+  int experts;
+};
+
+/// With g at most `limit` and u within it, a gated product gives g * sigmoid(g * P(g^2)) *
+/// (u + up_shift). The polynomial P makes that SiLU or either GELU.
+struct Gate {
+  static constexpr int kTerms = 5;
+  /// P is constant from here on, where the sigmoid has long been 0 or 1.
+  static constexpr float kLargestSquare = 50;
+
+  /// 0 for plain SwiGLU, which reads nothing else here.
+  int general;
+  float limit;
+  float up_shift;
+  float terms[kTerms];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 /// The run-time arguments of one launch.
 struct Problem {
   void* c;
+  /// Null if there is one expert, which has all the rows.
   const int* ends;
   long long ldc;
   int experts;
@@ -62,8 +100,24 @@ struct Problem {
   /// Of the output: half the weights' rows if the product is gated.
   int n;
   int k;
+  /// Of a tile. Fewer than the config's, if that would leave most SMs idle.
+  int tile_columns;
   /// Across n, counted in what a whole cluster covers.
   int units_n;
+  /// Null, or a value for each row of the weights.
+  const void* bias;
+  /// Whether the weights and the ends were complete when the kernel before let this one start.
+  int settled;
+
+  // Only a gated product reads the rest.
+  /// Whether the gate's rows and up's alternate in the weights.
+  int interleaved;
+  Gate gate;
+  /// If set, the rows are gathered from this matrix of tokens, by the routing. If that has no
+  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`.
+  const void* tokens;
+  long long token_bytes;
+  Routing routing;
 };
 
 }  // namespace grouped_kernel

@@ -33,12 +33,13 @@ class Schedule {
     return {};
   }
 
+  __device__ u32 rows(int expert) const { return max(ends_[expert] - first_row(expert), 0); }
+
  private:
   /// Units run down this many row tiles, then across, so that those in flight share strips in L2.
   static constexpr u32 kBand = 2048 / BLOCK_M;
 
   __device__ int first_row(int expert) const { return expert == 0 ? 0 : ends_[expert - 1]; }
-  __device__ u32 rows(int expert) const { return max(ends_[expert] - first_row(expert), 0); }
   __device__ u32 row_tiles(int expert) const { return (rows(expert) + BLOCK_M - 1) / BLOCK_M; }
 
   __device__ Tile tile_of(int expert, u32 unit) const {
@@ -61,7 +62,7 @@ class Schedule {
       length = min((each + (down < longer ? 1 : 0)) * ROW_STEP, length - start);
     }
     return {first_row(expert) + static_cast<int>(start), static_cast<int>(length),
-            (static_cast<int>(across) * CLUSTER_N + rank()) * kTileColumns, expert};
+            (static_cast<int>(across) * CLUSTER_N + rank()) * problem_.tile_columns, expert};
   }
 
   const Problem& problem_;

@@ -3,23 +3,17 @@
 
 namespace moe_kernel {
 
-constexpr int kDispatchThreads = 1024;
-constexpr int kCombineThreads = 256;
+/// The sort is one cluster.
+constexpr int kSortBlocks = 8;
+constexpr int kSortThreads = 1024;
+constexpr int kCombineThreads = 128;
 
-/// A "pair" is a token and one of its experts.
-struct Dispatch {
-  const void* x;
-  const void* ids;
-  /// x's rows, once for each pair, sorted by expert.
+struct Gather {
+  const void* tokens;
+  const int* places;
   void* sorted;
-  int* ends;
-  /// Each pair's row of `sorted`, or -1 if its id names no expert.
-  int* places;
   long long ldx;
-  int wide_ids;
-  int pairs;
   int top_k;
-  int experts;
   int hidden;
 };
 

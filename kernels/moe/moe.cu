@@ -1,27 +1,23 @@
 // The kernels before and after an expert layer's two products.
-#include "grouped_gemm/layout.hpp"
+#include "grouped_gemm/routing.cuh"
 #include "moe/layout.hpp"
+#include "sm90/barrier.cuh"
 #include "sm90/fragment.cuh"
+#include "sm90/overlap.cuh"
 
 namespace moe_kernel {
 
 using namespace sm90;
 using grouped_kernel::kMostExperts;
+using grouped_kernel::Routing;
 
 constexpr Element kElement = Element::ELEMENT;
-constexpr int kDispatchWarps = kDispatchThreads / kWarpThreads;
-static_assert(kMostExperts <= kDispatchThreads, "each expert needs a thread");
-
-/// -1 for an id that names no expert.
-__device__ inline int expert_of(const Dispatch& job, int pair) {
-  const long long id = job.wide_ids != 0 ? static_cast<const long long*>(job.ids)[pair]
-                                         : static_cast<const int*>(job.ids)[pair];
-  return id >= 0 && id < job.experts ? static_cast<int>(id) : -1;
-}
+constexpr int kSortWarps = kSortThreads / kWarpThreads;
+static_assert(kMostExperts <= kSortThreads, "each expert needs a thread");
 
 /// The sum of `value` over this thread and those before it in the block.
 __device__ inline int block_running_sum(int value) {
-  __shared__ u32 warp_sums[kDispatchWarps];
+  __shared__ u32 warp_sums[kSortWarps];
   const u32 through = running_sum(value);
   const int warp = warp_index();
   if (lane_index() == kWarpThreads - 1) warp_sums[warp] = through;
@@ -30,60 +26,85 @@ __device__ inline int block_running_sum(int value) {
       through + __reduce_add_sync(kAllLanes, lane_index() < warp ? warp_sums[lane_index()] : 0));
 }
 
-/// Whole warp. Several loads are in flight before the first store.
-__device__ inline void copy_row(uint4* to, const uint4* from, int units) {
+__device__ inline int load_from_block(int rank, const int& own) {
+  int value = 0;
+  asm volatile("ld.shared::cluster.s32 %0, [%1];"
+               : "=r"(value)
+               : "r"(in_block(shared_address(&own), rank))
+               : "memory");
+  return value;
+}
+
+/// Calls use(pair, expert) for this block's stretch of the pairs, with several loads in flight.
+template <typename Use>
+__device__ inline void for_each_pair(const Routing& routing, const Use& use) {
   constexpr int kInFlight = 8;
-  for (int first = lane_index(); first < units; first += kInFlight * kWarpThreads) {
-    uint4 values[kInFlight];
+  const int first = static_cast<int>(u64{blockIdx.x} * routing.pairs / kSortBlocks);
+  const int end = static_cast<int>(u64{blockIdx.x + 1} * routing.pairs / kSortBlocks);
+  for (int pair = first + static_cast<int>(threadIdx.x); pair < end;
+       pair += kInFlight * kSortThreads) {
+    int experts[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kWarpThreads < units) values[i] = from[first + i * kWarpThreads];
+      experts[i] = expert_of(routing, min(pair + i * kSortThreads, end - 1));
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kWarpThreads < units) to[first + i * kWarpThreads] = values[i];
+      if (pair + i * kSortThreads < end) use(pair + i * kSortThreads, experts[i]);
     }
   }
 }
 
-/// Each block moves a stretch of the pairs. It counts all ids for itself, which costs less than a
-/// launch that would. The order within an expert varies from run to run; no row's sums depend on
-/// it.
-extern "C" __global__ void __launch_bounds__(kDispatchThreads)
-    wavetune_moe_dispatch(const __grid_constant__ Dispatch job) {
-  __shared__ int earlier[kMostExperts];
-  __shared__ int later[kMostExperts];
+/// Each block counts a stretch of the pairs, learns the other blocks' counts, and gives its pairs
+/// their rows. The order within an expert varies from run to run; no row's sums depend on it.
+extern "C" __global__ void __launch_bounds__(kSortThreads)
+    wavetune_moe_sort(const __grid_constant__ Routing routing) {
+  __shared__ int counts[kMostExperts];
+  __shared__ int next_row[kMostExperts];
   const int thread = static_cast<int>(threadIdx.x);
-  const int first = static_cast<int>(u64{blockIdx.x} * job.pairs / gridDim.x);
-  const int end = static_cast<int>(u64{blockIdx.x + 1} * job.pairs / gridDim.x);
-
-  earlier[thread] = 0;
-  later[thread] = 0;
+  counts[thread] = 0;
   __syncthreads();  // The counts are zero before anyone adds to them.
-#pragma unroll 4
-  for (int pair = thread; pair < job.pairs; pair += kDispatchThreads) {
-    const int expert = expert_of(job, pair);
-    if (expert >= 0) atomicAdd(pair < first ? &earlier[expert] : &later[expert], 1);
-  }
-  __syncthreads();  // They are complete before they are summed.
-  const int expert_end = block_running_sum(earlier[thread] + later[thread]);
-  if (blockIdx.x == 0 && thread < job.experts) job.ends[thread] = expert_end;
-  int* const next_row = earlier;
-  next_row[thread] = expert_end - later[thread];
-  __syncthreads();  // Each expert's next row is known before any is taken.
-
-  for (int pair = first + warp_index(); pair < end; pair += kDispatchWarps) {
-    int row = -1;
-    if (lane_index() == 0) {
-      const int expert = expert_of(job, pair);
-      if (expert >= 0) row = atomicAdd(&next_row[expert], 1);
-      job.places[pair] = row;
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  for_each_pair(routing, [&](int /*pair*/, int expert) {
+    if (expert >= 0) atomicAdd(&counts[expert], 1);
+  });
+  cluster_sync();  // They are complete before any block reads them.
+  int earlier = 0;
+  int all = 0;
+  if (thread < routing.experts) {
+#pragma unroll
+    for (int block = 0; block < kSortBlocks; ++block) {
+      const int count = load_from_block(block, counts[thread]);
+      all += count;
+      if (block < static_cast<int>(blockIdx.x)) earlier += count;
     }
-    row = __shfl_sync(kAllLanes, row, 0);
-    if (row < 0) continue;
-    const int units = job.hidden / 8;
-    copy_row(static_cast<uint4*>(job.sorted) + static_cast<long long>(row) * units,
-             static_cast<const uint4*>(job.x) + pair / job.top_k * (job.ldx / 8), units);
+  }
+  const int end = block_running_sum(all);
+  if (blockIdx.x == 0 && thread < routing.experts) routing.ends[thread] = end;
+  next_row[thread] = end - all + earlier;
+  cluster_sync();  // The next rows are known, and no block still reads the counts of one that ends.
+  for_each_pair(routing, [&](int pair, int expert) {
+    const int row = expert >= 0 ? atomicAdd(&next_row[expert], 1) : -1;
+    routing.places[pair] = row;
+    if (row >= 0) routing.tokens[row] = pair / routing.top_k;
+  });
+}
+
+/// One block for each token and stretch of its row, which it reads once for all its experts.
+extern "C" __global__ void __launch_bounds__(kCombineThreads)
+    wavetune_moe_gather(const __grid_constant__ Gather job) {
+  const int token = static_cast<int>(blockIdx.x);
+  const int unit = static_cast<int>(blockIdx.y * kCombineThreads + threadIdx.x);
+  const int units = job.hidden / 8;
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  if (unit >= units) return;
+  const uint4 part = __ldcg(static_cast<const uint4*>(job.tokens) + token * (job.ldx / 8) + unit);
+#pragma unroll 8
+  for (int i = 0; i < job.top_k; ++i) {
+    const int row = __ldcg(job.places + token * job.top_k + i);
+    if (row >= 0) static_cast<uint4*>(job.sorted)[1LL * row * units + unit] = part;
   }
 }
 
@@ -91,26 +112,43 @@ extern "C" __global__ void __launch_bounds__(kDispatchThreads)
 /// fp32, in the order of the token's ids.
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     wavetune_moe_combine(const __grid_constant__ Combine job) {
+  constexpr int kInFlight = 8;
   const int token = static_cast<int>(blockIdx.x);
   const int unit = static_cast<int>(blockIdx.y * kCombineThreads + threadIdx.x);
   const int units = job.hidden / 8;
-  if (unit >= units) return;
   float sums[8] = {};
-#pragma unroll 4
-  for (int pair = token * job.top_k; pair < (token + 1) * job.top_k; ++pair) {
-    const long long row = job.places[pair];
-    float weight = job.float_weights != 0
-                       ? static_cast<const float*>(job.weights)[pair]
-                       : widen<kElement>(static_cast<const u16*>(job.weights)[pair]);
-    if (row < 0) weight = 0;
-    const uint4 part =
-        row < 0 ? uint4{} : static_cast<const uint4*>(job.sorted)[row * units + unit];
-    const u32 words[] = {part.x, part.y, part.z, part.w};
+  for (int first = 0; first < job.top_k; first += kInFlight) {
+    // These were complete before the first product let the second one start.
+    int rows[kInFlight];
+    float weights[kInFlight];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      sums[i] += weight * widen<kElement>(static_cast<u16>(words[i / 2] >> i % 2 * 16));
+    for (int i = 0; i < kInFlight; ++i) {
+      const int pair = token * job.top_k + min(first + i, job.top_k - 1);
+      rows[i] = first + i < job.top_k && unit < units ? __ldcg(job.places + pair) : -1;
+      weights[i] = job.float_weights != 0
+                       ? __ldcg(static_cast<const float*>(job.weights) + pair)
+                       : widen<kElement>(__ldcg(static_cast<const u16*>(job.weights) + pair));
+    }
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    uint4 parts[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      parts[i] = rows[i] < 0
+                     ? uint4{}
+                     : __ldcs(static_cast<const uint4*>(job.sorted) + 1LL * rows[i] * units + unit);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const u32 words[] = {parts[i].x, parts[i].y, parts[i].z, parts[i].w};
+      const float weight = rows[i] < 0 ? 0 : weights[i];
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        sums[j] += weight * widen<kElement>(static_cast<u16>(words[j / 2] >> j % 2 * 16));
+      }
     }
   }
+  if (unit >= units) return;
   static_cast<uint4*>(job.out)[token * (job.ldo / 8) + unit] = {
       pack<kElement>(sums[0], sums[1]), pack<kElement>(sums[2], sums[3]),
       pack<kElement>(sums[4], sums[5]), pack<kElement>(sums[6], sums[7])};

@@ -62,7 +62,16 @@ __device__ inline void multicast_box(SharedAddress to, const TensorMap& map, int
       : "memory");
 }
 
-/// Orders this thread's ordinary shared memory writes before the copy engine's reads.
+/// Starts a copy of 16 bytes, or of zeros unless `wanted`. It counts as an ordinary write.
+__device__ inline void copy_piece(SharedAddress to, const void* from, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+__device__ inline void wait_for_pieces() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Orders ordinary shared memory writes before reads by the copy engine and the tensor cores.
 __device__ inline void fence_for_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -14,11 +14,12 @@ class Pipeline {
   __device__ explicit Pipeline(SharedAddress barriers) : barriers_(barriers) {}
 
   /// Called by one thread, before a block-wide (with multicast, cluster-wide) barrier. Spreading
-  /// this over lanes is slower: they take turns, with a fence each.
-  __device__ void init(int consumer_warps) const {
+  /// this over lanes is slower: they take turns, with a fence each. `gatherers` is the number of
+  /// threads that also fill each stage, by `copy_piece`.
+  __device__ void init(int consumer_warps, int gatherers = 0) const {
 #pragma unroll
     for (int stage = 0; stage < Stages; ++stage) {
-      full(stage).init(1);
+      full(stage).init(1 + gatherers);
       empty(stage).init(consumer_warps * Blocks);
     }
   }
@@ -30,6 +31,13 @@ class Pipeline {
       stage_ = 0;
       parity_ ^= 1;
     }
+  }
+
+  /// Consumer: passes over stages that are another consumer's.
+  __device__ void skip(u32 stages) {
+    const u32 laps = (stage_ + stages) / Stages;
+    stage_ = static_cast<int>(stage_ + stages - laps * Stages);
+    parity_ ^= laps & 1;
   }
 
   /// Producer: orders the consumers' last reads of this stage before the copies that refill it.
@@ -45,6 +53,15 @@ class Pipeline {
   __device__ Barrier announce(int bytes) const {
     full(stage_).arrive_expecting(bytes);
     return full(stage_);
+  }
+
+  /// Producer: what `announce` returned for this stage.
+  __device__ Barrier filled() const { return full(stage_); }
+
+  /// Gatherer: arrives at the stage once the pieces that this thread has asked for have landed.
+  __device__ void arrive_after_pieces() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full(stage_).address)
+                 : "memory");
   }
 
   /// Producer: keeps this block alive until other blocks have made their last arrival in it.

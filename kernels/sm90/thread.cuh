@@ -74,15 +74,16 @@ __device__ inline SharedAddress in_block(SharedAddress local, int rank) {
   return remote;
 }
 
-/// These move the registers of a producer warpgroup to two or three consumer warpgroups.
-template <int Consumers>
+/// These move the registers of a producer warpgroup, but for those `Kept`, to two or three consumer
+/// warpgroups.
+template <int Consumers, int Kept = Consumers == 3 ? 32 : 40>
 __device__ inline void shrink_producer() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Consumers == 3 ? 32 : 40));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Kept));
 }
 
-template <int Consumers>
+template <int Consumers, int Kept = Consumers == 3 ? 32 : 40>
 __device__ inline void grow_consumer() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Consumers == 3 ? 160 : 232));
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((512 - Kept) / Consumers / 8 * 8));
 }
 
 }  // namespace sm90

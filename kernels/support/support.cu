@@ -90,6 +90,18 @@ extern "C" __global__ void wavetune_marker(unsigned long long* last_ns, unsigned
   *last_ns = now_ns();
 }
 
+/// As the marker, between two chains of calls.
+extern "C" __global__ void wavetune_stamp(unsigned long long* end_ns, unsigned long long* start_ns,
+                                          volatile unsigned long long* reached,
+                                          unsigned long long serial) {
+  const unsigned long long before_ns = now_ns();
+  if (end_ns != nullptr) *end_ns = before_ns;
+  if (start_ns == nullptr) return;
+  *reached = serial;
+  __threadfence_system();
+  *start_ns = now_ns();
+}
+
 /// Holds the stream for a time, so that the host can queue work ahead of the GPU.
 extern "C" __global__ void wavetune_hold(unsigned long long nanoseconds) {
   idle_until(now_ns() + nanoseconds);

@@ -43,15 +43,28 @@ def moe(
     w_down: torch.Tensor,
     topk_ids: torch.Tensor,
     topk_weights: torch.Tensor,
+    b_gate_up: torch.Tensor | None = None,
+    b_down: torch.Tensor | None = None,
+    activation: str = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    up_shift: float = 0.0,
+    interleaved: bool = False,
 ) -> torch.Tensor:
-    """A layer of SwiGLU experts on x[tokens, hidden].
+    """A layer of gated experts on x[tokens, hidden]; by default, SwiGLU.
 
-    w_gate_up is [experts, 2 * width, hidden], the gate's rows first, and w_down is
-    [experts, hidden, width]. The ids and weights are [tokens, top_k]; an id that names no expert
-    adds nothing.
+    w_gate_up is [experts, 2 * width, hidden], the gate's rows first unless they are `interleaved`
+    with up's, and w_down is [experts, hidden, width]. Each may have a bias for each of its rows.
+    The ids and weights are [tokens, top_k]; an id that names no expert adds nothing.
+
+    From the gate's g and up's u, an expert makes
+    activation(min(g, limit)) * (clamp(u, -limit, limit) + up_shift). The activation is "gelu",
+    "gelu_tanh", or "silu", which is g * sigmoid(alpha * g).
     """
-    checks.check_moe(x, w_gate_up, w_down, topk_ids, topk_weights)
-    return dispatch.call("moe", x, w_gate_up, w_down, topk_ids, topk_weights)
+    tensors = x, w_gate_up, w_down, topk_ids, topk_weights, b_gate_up, b_down
+    checks.check_moe(*tensors)
+    checks.check_gate(activation, alpha, limit, up_shift)
+    return dispatch.call("moe", *tensors, activation, alpha, limit, up_shift, bool(interleaved))
 
 
 def attention(

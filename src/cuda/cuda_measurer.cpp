@@ -65,14 +65,14 @@ std::string kernel_fingerprint(const CudaKernel& kernel) {
 }
 
 CudaMeasurer::CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes,
-                           double compile_timeout_s)
+                           double compile_timeout_s, const ChainLength& chains)
     : kernel_(validated(std::move(kernel))),
       subject_{kernel_.family, current_device(), {}, kernel_.configs},
       cold_weights_(cold_weights),
       limit_bytes_(usable_bytes(memory_limit_bytes)),
       compile_timeout_s_(compile_timeout_s),
       data_(cold_weights, subject_.device.l2_bytes, limit_bytes_),
-      timer_(make_timer()),
+      timer_(kernel_.chained ? make_chain_timer(chains) : make_timer()),
       compiled_(kernel_.configs.size()) {
   subject_.provenance = {kernel_.name, kernel_fingerprint(kernel_), compiler_version(),
                          cold_weights ? "cold" : "warm", timer_->name()};
@@ -96,9 +96,11 @@ class CudaMeasurer::LaunchScope {
     measurer_.queued_.clear();
   }
 
+  /// What follows the last marker.
   void queue(std::optional<std::size_t> config) const {
     const std::scoped_lock lock(measurer_.running_mutex_);
-    measurer_.queued_.push_back(config);
+    measurer_.queued_.resize(measurer_.timer_->marker().launched() + 1 - measurer_.first_marker_,
+                             config);
   }
 
  private:
@@ -202,6 +204,11 @@ std::string CudaMeasurer::first_mistake(std::size_t config) {
   return mistake;
 }
 
+Costs CudaMeasurer::costs() const {
+  // Two runs take as long as one and its pause. What is left is a chain of short ones.
+  return kernel_.chained ? Costs{100e-6} : Costs{};
+}
+
 bool CudaMeasurer::fits(const Shape& shape) const { return data_.fits(kernel_.buffers(shape)); }
 
 void CudaMeasurer::bind(const Shape& shape) {
@@ -227,11 +234,11 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
   std::vector<Call> calls;
   std::vector<bool> refused(configs.size() + peers.size(), false);
   for (const std::size_t config : configs) {
-    calls.emplace_back([&, config, position = calls.size()] {
+    calls.emplace_back([&, config, position = calls.size()](Stream stream) {
       scope.queue(config);
       try {
         kernel_.launch(
-            {compiled_[config].value(), kernel_.configs[config], shape, data_.next(), nullptr});
+            {compiled_[config].value(), kernel_.configs[config], shape, data_.next(), stream});
       } catch (const Error&) {
         refused[position] = true;  // A fault on the GPU instead makes the timer throw.
       }
@@ -239,10 +246,10 @@ std::vector<double> CudaMeasurer::measure_beside(const Shape& shape,
   }
   for (const Peer& peer : peers) {
     // A library may compile for a new shape, and the timer would rest for as long again.
-    peer(shape, data_.next());
-    calls.emplace_back([&] {
+    peer(shape, data_.next(), nullptr);
+    calls.emplace_back([&](Stream stream) {
       scope.queue(std::nullopt);
-      peer(shape, data_.next());
+      peer(shape, data_.next(), stream);
     });
   }
 

@@ -19,7 +19,7 @@ class CudaMeasurer final : public Candidates {
  public:
   /// Throws InputError if a part of `kernel` is missing, and Error if the GPU or NVRTC is.
   CudaMeasurer(CudaKernel kernel, bool cold_weights, std::int64_t memory_limit_bytes,
-               double compile_timeout_s = 120);
+               double compile_timeout_s = 120, const ChainLength& chains = {});
 
   [[nodiscard]] const Subject& subject() const override { return subject_; }
   void compile(std::span<const Build> builds, const OnCompiled& done) override;
@@ -28,10 +28,11 @@ class CudaMeasurer final : public Candidates {
   /// Throws OutOfMemory if the data finds no room, even with that of earlier shapes freed.
   std::vector<double> measure(const Shape& shape, std::span<const std::size_t> configs,
                               int repeats) override;
+  [[nodiscard]] Costs costs() const override;
   [[nodiscard]] std::optional<Running> running() const override;
 
   /// Another implementation of the same operation, such as a vendor's.
-  using Peer = std::function<void(const Shape&, std::span<void* const> buffers)>;
+  using Peer = std::function<void(const Shape&, std::span<void* const> buffers, Stream)>;
 
   /// As `measure`, with the peers interleaved on the same data; their times follow the configs'.
   std::vector<double> measure_beside(const Shape& shape, std::span<const std::size_t> configs,

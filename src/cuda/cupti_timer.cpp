@@ -120,7 +120,7 @@ class CuptiTimer final : public Timer {
     collect();
     for (std::size_t i = 0; i < calls.size(); ++i) {
       marker_.launch(i > 0);
-      (*calls[i])();
+      (*calls[i])(nullptr);
     }
 
     std::vector<double> times_us;
@@ -158,7 +158,7 @@ std::unique_ptr<Timer> make_cupti_timer() {
   try {
     auto timer = std::make_unique<CuptiTimer>();
     // Some virtual machines and debuggers let tracing start and then deliver nothing.
-    const Call nothing = [] {};
+    const Call nothing = [](Stream) {};
     timer->time_us(std::array{&nothing});
     return timer;
   } catch (const Error&) {

@@ -70,6 +70,16 @@ struct Driver {
   int (*record_event)(void*, Stream) = library["cuEventRecord"];
   int (*elapsed_ms)(float*, void*, void*) = library["cuEventElapsedTime"];
 
+  int (*create_stream)(Stream*, unsigned) = library["cuStreamCreate"];
+  int (*destroy_stream)(Stream) = library["cuStreamDestroy_v2"];
+  int (*begin_capture)(Stream, int) = library["cuStreamBeginCapture_v2"];
+  int (*end_capture)(Stream, void**) = library["cuStreamEndCapture"];
+  int (*destroy_graph)(void*) = library["cuGraphDestroy"];
+  int (*instantiate)(void**, void*, unsigned long long) = library["cuGraphInstantiateWithFlags"];
+  int (*destroy_instance)(void*) = library["cuGraphExecDestroy"];
+  int (*upload_instance)(void*, Stream) = library["cuGraphUpload"];
+  int (*launch_instance)(void*, Stream) = library["cuGraphLaunch"];
+
   int (*encode_tensor_map)(void*, int, unsigned, const void*, const std::uint64_t*,
                            const std::uint64_t*, const unsigned*, const unsigned*, int, int, int,
                            int) = library["cuTensorMapEncodeTiled"];

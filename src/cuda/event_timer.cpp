@@ -22,7 +22,7 @@ class EventTimer final : public Timer {
       check(driver().create_event(&event, 0), "creating an event");
       slot.reset(event);
     }
-    const Call nothing = [] {};
+    const Call nothing = [](Stream) {};
     event_us_ = median(intervals_us(std::vector(kBatchCalls, &nothing)));
   }
 
@@ -46,7 +46,7 @@ class EventTimer final : public Timer {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       marker_.launch(i > 0);
       check(api.record_event(events_[2 * i].get(), nullptr), "recording an event");
-      (*calls[i])();
+      (*calls[i])(nullptr);
       check(api.record_event(events_[2 * i + 1].get(), nullptr), "recording an event");
     }
     check(api.synchronize(), "running a kernel");

@@ -7,7 +7,10 @@
 
 namespace wavetune::detail {
 
-Marker::Marker() : kernel_(support_kernel(kName, 1)), last_ns_(sizeof(std::uint64_t)) {
+Marker::Marker()
+    : kernel_(support_kernel(kName, 1)),
+      stamp_(support_kernel("wavetune_stamp", 1)),
+      last_ns_(sizeof(std::uint64_t)) {
   poison(last_ns_.data(), last_ns_.bytes());
   // With unified addressing, the GPU reaches mapped memory at the host's own address.
   constexpr unsigned kMapped = 2;
@@ -26,6 +29,11 @@ void Marker::launch(bool after_call) {
                  ++launched_);
 }
 
+void Marker::stamp(Stream stream, std::uint64_t* end_ns, std::uint64_t* start_ns) {
+  if (start_ns != nullptr) ++launched_;
+  stamp_.launch({}, stream, end_ns, start_ns, reached_.get(), launched_);
+}
+
 std::unique_ptr<Timer> make_timer() {
   std::unique_ptr<Timer> timer = make_cupti_timer();
   return timer ? std::move(timer) : make_event_timer();
@@ -34,6 +42,7 @@ std::unique_ptr<Timer> make_timer() {
 std::vector<double> interleaved_us(Timer& timer, std::span<const Call> calls, int rounds,
                                    Random& random) {
   if (calls.empty()) return {};
+  timer.adapt_to(calls);
   std::vector<std::size_t> round = indices(calls.size());
   std::vector<std::size_t> order;
   // The first call is not counted: it brings the inputs into L2 for all the others.

@@ -1,4 +1,4 @@
-// Device time of GPU work, without the gaps between launches.
+// The time that GPU work takes: alone, or back to back in a graph.
 #pragma once
 
 #include <functional>
@@ -12,19 +12,21 @@
 
 namespace wavetune::detail {
 
-/// Starts one or more kernels on the default stream.
-using Call = std::function<void()>;
+/// Starts one or more kernels on a stream.
+using Call = std::function<void(Stream)>;
 
-/// Goes between timed calls, and lets the GPU idle after a long one for about as long as it ran.
-/// Back to back, large matrix products hit the power limit, and the clock then wanders by 10% or
-/// more within one comparison.
+/// Goes before each timed call or chain, and tells the host how far the GPU has come.
 class Marker {
  public:
   static constexpr const char* kName = "wavetune_marker";
 
   Marker();
-  /// `after_call` is false for the first marker of a queue.
+  /// Lets the GPU idle after a long call for about as long as it ran, which keeps it under its
+  /// power limit. `after_call` is false for the first marker of a queue.
   void launch(bool after_call);
+  /// Stores the GPU's time, in nanoseconds, as the end of the chain before and as the start of the
+  /// next. Either may be null; with no next chain, this is not counted as a marker.
+  void stamp(Stream stream, std::uint64_t* end_ns, std::uint64_t* start_ns);
 
   /// Markers are numbered from 1: the last that was launched, and the last that the GPU reached.
   [[nodiscard]] std::uint64_t launched() const { return launched_; }
@@ -37,6 +39,7 @@ class Marker {
   };
 
   CompiledKernel kernel_;
+  CompiledKernel stamp_;
   DeviceMemory last_ns_;
   std::unique_ptr<std::uint64_t, FreeHost> reached_;
   std::uint64_t launched_ = 0;
@@ -47,6 +50,9 @@ class Timer {
   virtual ~Timer() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
+
+  /// Is shown the calls that will be timed next, and may run the first few.
+  virtual void adapt_to(std::span<const Call> /*calls*/) {}
 
   /// Runs the calls in order. Returns how long the GPU worked on each, in microseconds.
   virtual std::vector<double> time_us(std::span<const Call* const> calls) = 0;
@@ -66,7 +72,17 @@ std::unique_ptr<Timer> make_cupti_timer();
 /// reads longer than the kernel ran, by a launch latency that is about the same for every call.
 std::unique_ptr<Timer> make_event_timer();
 
-/// CUPTI where it works, else events.
+/// A chain lasts about this long, but has at least two calls.
+struct ChainLength {
+  double us = 80;
+  int most_calls = 8;
+};
+
+/// Times each call as an engine runs it: several times back to back in a captured graph, with no
+/// pause. Launch gaps, overlap and the power limit all count.
+std::unique_ptr<Timer> make_chain_timer(const ChainLength& length = {});
+
+/// For calls that are timed alone: CUPTI where it works, else events.
 std::unique_ptr<Timer> make_timer();
 
 /// The median over `rounds` rounds of each call. Each round runs every call once, in a new random

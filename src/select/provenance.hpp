@@ -11,10 +11,13 @@ struct Provenance {
   std::string compiler;
   /// "cold" or "warm": whether weights came from device memory or could stay in L2.
   std::string cache_policy;
-  /// "cupti", "events" or "simulated".
+  /// "chains", "cupti", "events" or "simulated".
   std::string timer;
 
   bool operator==(const Provenance&) const = default;
 };
+
+/// The `timer` of a kernel that is timed back to back in a graph.
+constexpr const char* kChainTimer = "chains";
 
 }  // namespace wavetune::detail

@@ -18,6 +18,8 @@ constexpr double kIdealUs = 50;
 constexpr double kChoosingShare = 0.05;
 /// On top of the readings' own scatter.
 constexpr double kTolerance = 0.08;
+/// Chains drive the GPU to its power limit on purpose, and its clock then falls by up to a quarter.
+constexpr double kToleranceInChains = 0.35;
 
 std::size_t shapes_in(std::span<const Request> requests) {
   std::set<Shape> shapes;
@@ -56,7 +58,8 @@ double SpeedMonitor::slowest_normal() const {
   }
   // The lower quartile, which changes of load do not reach unless they are constant.
   const double scatter = steps.size() < 4 ? 0 : quantile(std::move(steps), 0.25);
-  return full_speed() * (1 + kTolerance + 6 * scatter);
+  const bool chains = measurer_.subject().provenance.timer == kChainTimer;
+  return full_speed() * (1 + (chains ? kToleranceInChains : kTolerance) + 6 * scatter);
 }
 
 double SpeedMonitor::full_speed() const {

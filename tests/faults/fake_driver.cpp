@@ -7,8 +7,10 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "cuda/driver.hpp"
 #include "faults/flaw.hpp"
@@ -22,6 +24,8 @@ constexpr int kNotInitialised = 3;
 constexpr int kIllegalAddress = 700;
 constexpr std::size_t kTotalBytes = std::size_t{4} << 30;
 
+using Graph = std::vector<std::function<void()>>;
+
 struct State {
   pid_t starter = 0;
   void* context = nullptr;
@@ -30,6 +34,7 @@ struct State {
   double now_ms = 0;
   std::size_t free_bytes = kTotalBytes;
   std::map<void*, std::size_t> allocations;
+  Graph* capturing = nullptr;
 };
 
 State& gpu() {
@@ -140,16 +145,56 @@ int cuTensorMapEncodeTiled() { return 0; }
 
 int cuLaunchKernelEx(const LaunchConfig* launch, void* function, const void* const* arguments,
                      void**) {
-  // Launches are queued, so neither kind of trouble shows here.
-  if (gpu().ruined || gpu().spinning) return 0;
   const auto& name = *static_cast<std::string*>(function);
-  if (name == "wavetune_marker") {
-    *argument<std::uint64_t*>(arguments, 2) = argument<std::uint64_t>(arguments, 3);
+  std::function<void()> effect = [] {};
+  if (name == "wavetune_marker" || name == "wavetune_stamp") {
+    using Word = std::uint64_t;
+    const bool stamps = name == "wavetune_stamp";
+    effect = [end = stamps ? argument<Word*>(arguments, 0) : nullptr,
+              start = stamps ? argument<Word*>(arguments, 1) : nullptr,
+              reached = argument<Word*>(arguments, 2), serial = argument<Word>(arguments, 3)] {
+      *reached = serial;
+      for (Word* stamp : {end, start}) {
+        if (stamp != nullptr) *stamp = static_cast<Word>(gpu().now_ms * 1e6);
+      }
+    };
   } else if (name == "faulty") {
-    gpu().ruined = argument<Flaw>(arguments, 0) == Flaw::strays;
-    gpu().spinning = argument<Flaw>(arguments, 0) == Flaw::spins;
+    effect = [flaw = argument<Flaw>(arguments, 0)] {
+      gpu().ruined = flaw == Flaw::strays;
+      gpu().spinning = flaw == Flaw::spins;
+    };
   }
-  gpu().now_ms += 2e-3 + 1e-5 * launch->grid.x;
+  const auto run = [effect, blocks = launch->grid.x] {
+    // Launches are queued, so neither kind of trouble shows here.
+    if (gpu().ruined || gpu().spinning) return;
+    effect();
+    gpu().now_ms += 2e-3 + 1e-5 * blocks;
+  };
+  if (gpu().capturing != nullptr) {
+    gpu().capturing->emplace_back(run);
+  } else {
+    run();
+  }
+  return 0;
+}
+
+int cuStreamCreate(void** stream, unsigned) { return give(stream, &gpu()); }
+int cuStreamDestroy_v2(void*) { return 0; }
+int cuStreamBeginCapture_v2(void*, int) { return give(&gpu().capturing, new Graph); }
+int cuStreamEndCapture(void*, Graph** graph) {
+  return give(graph, std::exchange(gpu().capturing, nullptr));
+}
+int cuGraphDestroy(Graph* graph) {
+  delete graph;
+  return 0;
+}
+int cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, unsigned long long) {
+  return give(instance, new Graph(*graph));
+}
+int cuGraphExecDestroy(Graph* instance) { return cuGraphDestroy(instance); }
+int cuGraphUpload(Graph*, void*) { return 0; }
+int cuGraphLaunch(Graph* instance, void*) {
+  for (const auto& run : *instance) run();
   return 0;
 }
 

@@ -1,6 +1,7 @@
 // Tunes a kernel with bad configs, in a process of its own, and prints what became of them.
 //
-//   faulty_kernel worker|inside FLAW:FROM...   a bad config for each: its Flaw, from this count on
+//   faulty_kernel worker|inside|chained FLAW:FROM...   a bad config for each: its Flaw, from this
+//                                                      count on
 //   faulty_kernel crowded|long
 
 #include <fmt/core.h>
@@ -162,7 +163,8 @@ int main(int count, char** words) {
   using namespace wavetune::test;
   try {
     const std::string_view mode = words[1];
-    const wavetune::CudaKernel kernel = faulty_kernel(std::span(words, count).subspan(2));
+    wavetune::CudaKernel kernel = faulty_kernel(std::span(words, count).subspan(2));
+    kernel.chained = mode == "chained";
     if (mode == "crowded") {
       measure_in_a_crowd(kernel);
     } else if (mode == "long") {

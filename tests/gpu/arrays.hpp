@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/cuda_measurer.hpp"
+#include "cuda/graph.hpp"
 #include "cuda/test_data.hpp"
 #include "gpu/gpu_test.hpp"
 
@@ -57,25 +58,56 @@ std::uint64_t count_with(const CompiledKernel& kernel, const Arguments&... argum
 
 /// Captures what `work` starts on a new stream. The result replays it and waits.
 inline std::function<void()> captured(const std::function<void(Stream)>& work) {
-  using detail::check;
-  const detail::SharedLibrary& library = detail::driver().library;
-  int (*create_stream)(Stream*, unsigned) = library["cuStreamCreate"];
-  int (*begin_capture)(Stream, int) = library["cuStreamBeginCapture_v2"];
-  int (*end_capture)(Stream, void**) = library["cuStreamEndCapture"];
-  int (*instantiate)(void**, void*, unsigned long long) = library["cuGraphInstantiateWithFlags"];
-  int (*launch_graph)(void*, Stream) = library["cuGraphLaunch"];
-  Stream stream = nullptr;
-  void* graph = nullptr;
-  void* runnable = nullptr;
-  check(create_stream(&stream, 1), "creating a stream");
-  check(begin_capture(stream, 0), "capturing");
-  work(stream);
-  check(end_capture(stream, &graph), "capturing");
-  check(instantiate(&runnable, graph, 0), "instantiating");
-  return [=] {
-    check(launch_graph(runnable, stream), "replaying");
-    check(detail::driver().synchronize(), "replaying");
+  return [graph = detail::Graph(detail::CaptureStream(), work)] {
+    graph.launch();
+    detail::check(detail::driver().synchronize(), "replaying");
   };
+}
+
+/// Even a small config then starts under the kernel before it, which is the harder case.
+inline CompiledKernel overlapping(Program program) {
+  program.overlaps_previous = true;
+  return CompiledKernel(program);
+}
+
+/// The worst kernel to follow: it lets the next one start at once, and copies only after 300 us.
+inline void copy_late(void* to, const void* from, std::int64_t bytes, Stream stream) {
+  static const CompiledKernel kCopy({.source = R"(
+extern "C" __global__ void copy(short* to, const short* from, long long count) {
+  asm volatile("griddepcontrol.launch_dependents;");
+  for (int i = 0; i < 300; ++i) __nanosleep(1000);
+  for (long long i = blockIdx.x * 128 + threadIdx.x; i < count; i += 8 * 128) to[i] = from[i];
+})",
+                                     .entry = "copy"});
+  kCopy.launch({8}, stream, to, from, bytes / 2);
+}
+
+/// `call` must give the bits that it gives alone when the kernel before it writes any one of its
+/// inputs late, and must not write its output while that kernel still reads it.
+inline void expect_in_order(const std::function<void(Stream)>& call,
+                            const std::vector<const detail::DeviceMemory*>& inputs,
+                            const detail::DeviceMemory& output) {
+  poison_now(output);
+  const std::vector<std::uint16_t> poisoned = bits_of(output);
+  call(nullptr);
+  const std::vector<std::uint16_t> alone = bits_of(output);
+  ASSERT_FALSE(alone == poisoned);
+  for (std::size_t i = 0; i <= inputs.size(); ++i) {
+    const detail::DeviceMemory& array = i < inputs.size() ? *inputs[i] : output;
+    const detail::DeviceMemory copy = uploaded(bits_of(array));
+    const auto [to, from] = i < inputs.size() ? std::pair{&array, &copy} : std::pair{&copy, &array};
+    const auto both = [&, to = to, from = from](Stream stream) {
+      copy_late(to->data(), from->data(), array.bytes(), stream);
+      call(stream);
+    };
+    for (const bool in_graph : {false, true}) {
+      poison_now(array);
+      poison_now(output);
+      in_graph ? captured(both)() : both(nullptr);
+      EXPECT_TRUE(bits_of(output) == alone) << "array " << i << ", in a graph: " << in_graph;
+      EXPECT_TRUE(i < inputs.size() || bits_of(copy) == poisoned) << "in a graph: " << in_graph;
+    }
+  }
 }
 
 /// The tuner's own check, on all of a kernel's configs.

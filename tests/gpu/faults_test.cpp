@@ -73,6 +73,14 @@ TEST_P(Faults, EachBadConfigCostsOnlyItselfAndIsNotTriedAgain) {
               AllOf(testing::SizeIs(7), Each(HasSubstr("in an earlier run"))));
 }
 
+TEST_P(Faults, InAGraphOfChainsTheBadConfigIsStillTheOneThatIsNamed) {
+  const Finished finished = run("chained 1:2000 2:2000");
+  ASSERT_EQ(finished.status, 0) << finished.err;
+  EXPECT_THAT(lines(finished, "dropped"),
+              UnorderedElementsAre(HasSubstr("flaw=1 from=2000]: faults on count="),
+                                   HasSubstr("flaw=2 from=2000]: hangs on count=")));
+}
+
 TEST_P(Faults, AConfigThatSpoilsTheInputsGetsNoOtherDropped) {
   if (GetParam() != "gpu") GTEST_SKIP() << "the fake driver computes nothing";
   const Finished finished = run("worker 4:0 4:1 4:2");

@@ -62,6 +62,11 @@ class Product {
     return download(c_.data(), arguments_.type, arguments_.n);
   }
 
+  void expect_in_order(const CompiledKernel& kernel, const GemmVariant& variant) const {
+    test::expect_in_order([&](Stream stream) { launch_gemm(kernel, variant, arguments_, stream); },
+                          {&a_, &b_, &bias_}, c_);
+  }
+
  private:
   DeviceMemory a_, b_, c_, bias_;
   GemmArguments arguments_;
@@ -73,6 +78,8 @@ std::vector<GemmVariant> each_path() {
           {.block_m = 256, .block_n = 176, .num_stages = 3, .cluster_n = 2, .group_m = 3},
           {.block_m = 192, .block_n = 80, .cluster_m = 2, .cluster_n = 2},
           {.block_m = 104, .block_n = 192, .swap_ab = 1},
+          {.block_m = 128, .block_n = 104, .cluster_n = 2, .ping_pong = 1},
+          {.block_m = 24, .block_n = 192, .swap_ab = 1, .ping_pong = 1},
           {.block_m = 16, .block_n = 24, .block_k = 256},
           {.block_m = 8, .block_n = 64, .block_k = 128, .swap_ab = 1},
           {.block_m = 8, .block_n = 64, .swap_ab = 1, .split_k = 8},
@@ -85,7 +92,7 @@ class GemmKernel : public OnHopper {
   std::vector<CompiledKernel> compiled(std::span<const GemmVariant> variants, DataType type) {
     std::vector<CompiledKernel> kernels;
     for (const GemmVariant& variant : variants)
-      kernels.emplace_back(variant.program(device_, type));
+      kernels.push_back(overlapping(variant.program(device_, type)));
     return kernels;
   }
 
@@ -135,12 +142,57 @@ TEST_F(GemmKernel, EachPathOnSmallShapes) {
   }
 }
 
+TEST_F(GemmKernel, WaitsForTheKernelBeforeIt) {
+  const std::vector<CompiledKernel> kernels = compiled(each_path(), DataType::bf16);
+  const Product product({70, 520, 1096}, DataType::bf16, true);
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    SCOPED_TRACE(to_string(each_path()[i].config()));
+    product.expect_in_order(kernels[i], each_path()[i]);
+  }
+}
+
+TEST_F(GemmKernel, AChainThatFeedsOnItselfGivesTheBitsOfSeparateLaunches) {
+  constexpr std::int64_t kSide = 384;
+  const std::vector<GemmVariant> variants = each_path();
+  const std::vector<CompiledKernel> kernels = compiled(variants, DataType::bf16);
+  Random random(1);
+  std::vector<double> values(3 * kSide * kSide);
+  for (double& value : values) value = random.normal() / std::sqrt(kSide);
+  const DeviceMemory matrices(2 * std::ssize(values));
+  const auto matrix = [&](std::size_t i) { return matrices.data() + i % 3 * 2 * kSide * kSide; };
+  // Each product takes the last one's result as its rows or as its weights, and writes over what
+  // that one read.
+  const auto step = [&](std::size_t i, Stream stream) {
+    void* const last = matrix(i % 2);
+    launch_gemm(kernels[i], variants[i],
+                {i % 4 < 2 ? last : matrix(2), i % 4 < 2 ? matrix(2) : last, matrix(1 - i % 2),
+                 kSide, kSide, kSide},
+                stream);
+  };
+  upload(matrices.data(), DataType::bf16, values);
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    step(i, nullptr);
+    check(driver().synchronize(), "multiplying");
+  }
+  const std::vector<std::uint16_t> separate = bits_of(matrices);
+  EXPECT_THAT(download(matrices.data(), DataType::bf16, 2 * kSide * kSide),
+              testing::Each(testing::DoubleNear(0, 100)));
+  const auto replay = captured([&](Stream stream) {
+    for (std::size_t i = 0; i < kernels.size(); ++i) step(i, stream);
+  });
+  for (int run = 0; run < 20; ++run) {
+    upload(matrices.data(), DataType::bf16, values);
+    replay();
+    ASSERT_TRUE(bits_of(matrices) == separate);
+  }
+}
+
 TEST_F(GemmKernel, EachMatrixMayPass2To31Elements) {
   std::size_t free = 0;
   std::size_t total = 0;
   driver().memory_info(&free, &total);
   if (free < std::size_t{40} << 30) GTEST_SKIP() << "needs 40 GiB of free GPU memory";
-  const std::vector<GemmVariant> variants{each_path()[0], each_path()[5], each_path()[7]};
+  const std::vector<GemmVariant> variants{each_path()[0], each_path()[5], each_path()[9]};
   const std::vector<CompiledKernel> kernels = compiled(variants, DataType::bf16);
   for (const Shape& shape : {Shape{70001, 32776, 8}, {2200001, 8, 1032}, {3, 2200008, 1032}}) {
     expect_right(variants, kernels, Product(shape, DataType::bf16, true));
@@ -151,7 +203,7 @@ TEST_F(GemmKernel, EachMatrixMayPass2To31Elements) {
 }
 
 TEST_F(GemmKernel, SplitKGivesTheSameBitsOnEveryRunAndAtEveryBatchSize) {
-  const GemmVariant variant = each_path()[7];
+  const GemmVariant variant = each_path()[9];
   const CompiledKernel kernel(variant.program(device_, DataType::fp16));
   Product product({300, 2048, 8192}, DataType::fp16, true);
   launch_gemm(kernel, variant, product.poisoned(), nullptr);
@@ -167,7 +219,7 @@ TEST_F(GemmKernel, SplitKGivesTheSameBitsOnEveryRunAndAtEveryBatchSize) {
 TEST_F(GemmKernel, PinningSplitKFixesTheOrderOfSummation) {
   const std::vector<std::vector<GemmVariant>> pinned{
       {each_path()[0], each_path()[3], each_path()[4], each_path()[5]},
-      {each_path()[7], {.block_m = 128, .block_n = 48, .split_k = 3}}};
+      {each_path()[9], {.block_m = 128, .block_n = 48, .split_k = 3}}};
   Product product({100, 2048, 4104}, DataType::fp16, true);
   for (const std::vector<GemmVariant>& variants : pinned) {
     std::vector<std::vector<double>> rows;

@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "gpu/arrays.hpp"
+#include "gpu/grouped_paths.hpp"
 #include "ops/grouped_gemm/launch.hpp"
-#include "ops/reference.hpp"
 
 namespace wavetune::test {
 namespace {
@@ -77,6 +77,12 @@ class Products {
 
   [[nodiscard]] std::vector<std::uint16_t> bits() const { return bits_of(c_); }
 
+  void expect_in_order(const CompiledKernel& kernel, const GroupedVariant& variant) const {
+    test::expect_in_order(
+        [&](Stream stream) { launch_grouped_gemm(kernel, variant, arguments_, stream); },
+        {&ends_, &a_, &b_}, c_);
+  }
+
  private:
   DeviceMemory ends_, a_, b_, c_;
   GroupedGemmArguments arguments_;
@@ -84,16 +90,12 @@ class Products {
 
 class GroupedKernel : public OnHopper {
  protected:
-  /// One of each path through the kernel.
   void compile(DataType type, bool gated) {
-    variants_ = {{.block_m = 16, .block_n = 64, .block_k = 256, .row_step = 8},
-                 {.block_m = 48, .block_n = 192, .row_step = 16, .cluster_n = 2},
-                 {.block_m = 256, .block_n = 128, .row_step = 32},
-                 {.block_m = 192, .block_n = 256, .num_stages = 3, .row_step = 32, .cluster_n = 2}};
+    variants_ = grouped_paths();
     kernels_.clear();
     for (GroupedVariant& variant : variants_) {
       variant.gated = gated;
-      kernels_.emplace_back(variant.program(device_, type));
+      kernels_.push_back(overlapping(variant.program(device_, type)));
     }
   }
 
@@ -145,6 +147,17 @@ TEST_F(GroupedKernel, SkewedAndEmptyExpertsStridesAndSwiglu) {
   }
 }
 
+TEST_F(GroupedKernel, WaitsForTheKernelBeforeIt) {
+  for (const bool gated : {false, true}) {
+    compile(DataType::bf16, gated);
+    const Products products({0, 70, 0, 301, 328, 520}, DataType::bf16, gated);
+    for (std::size_t i = 0; i < kernels_.size(); ++i) {
+      SCOPED_TRACE(to_string(variants_[i].config()));
+      products.expect_in_order(kernels_[i], variants_[i]);
+    }
+  }
+}
+
 TEST_F(GroupedKernel, WeightsMayPass2To31Elements) {
   compile(DataType::bf16, false);
   Shape shape(512);
@@ -171,150 +184,6 @@ TEST_F(GroupedKernel, AllConfigsGiveTheSameBits) {
   for (std::size_t i = 0; i < variants_.size(); ++i) {
     launch_grouped_gemm(kernels_[i], variants_[i], products.poisoned(), nullptr);
     EXPECT_TRUE(products.bits() == first) << to_string(variants_[i].config());
-  }
-}
-
-/// A layer with random operands, in which some ids name no expert.
-class Layer {
- public:
-  explicit Layer(const MoeArguments& sizes) : arguments_(sizes) {
-    MoeArguments& x = arguments_;
-    Random random(x.tokens);
-    for (std::int64_t pair = 0; pair < x.tokens * x.top_k; ++pair) {
-      ids_.push_back(std::llround(random.log_uniform(1, static_cast<double>(x.experts + 3))) - 2);
-    }
-    x.x = keep(random_array(x.tokens * x.ldx, x.type));
-    x.w_gate_up = keep(random_array(x.experts * 2 * x.width * x.hidden, x.type));
-    x.w_down = keep(random_array(x.experts * x.width * x.hidden, x.type));
-    x.topk_weights = keep(random_array(std::ssize(ids_), x.weights_type));
-    x.topk_ids =
-        keep(x.id_bytes == 8 ? uploaded(ids_)
-                             : uploaded(std::vector<std::int32_t>(ids_.begin(), ids_.end())));
-    x.workspace_bytes = moe_workspace_bytes(x);
-    x.workspace = keep(DeviceMemory(x.workspace_bytes));
-    x.out = keep(DeviceMemory(2 * x.tokens * x.ldo));
-  }
-
-  const MoeArguments& poisoned() {
-    poison(arguments_.workspace, arguments_.workspace_bytes);
-    poison_now(arrays_.back());
-    return arguments_;
-  }
-
-  [[nodiscard]] std::vector<std::uint16_t> bits() const { return bits_of(arrays_.back()); }
-
-  /// Three roundings lie between the operands and the result.
-  [[nodiscard]] std::int64_t wrong_elements() const {
-    const MoeArguments& x = arguments_;
-    const double rounding = x.type == DataType::bf16 ? 0x1p-8 : 0x1p-11;
-    const std::vector<double> got = download(x.out, x.type, x.tokens * x.ldo);
-    const std::vector<double> expected = reference();
-    std::int64_t wrong = 0;
-    for (std::int64_t token = 0; token < x.tokens; ++token) {
-      const std::span row(&expected[token * x.hidden], x.hidden);
-      const double size = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) /
-                                    static_cast<double>(x.hidden));
-      for (std::int64_t i = 0; i < x.ldo; ++i) {
-        const double value = got[token * x.ldo + i];
-        const bool right =
-            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 4 * size)
-                         : std::isnan(value);
-        wrong += right ? 0 : 1;
-      }
-    }
-    return wrong;
-  }
-
- private:
-  void* keep(DeviceMemory memory) { return arrays_.emplace_back(std::move(memory)).data(); }
-
-  [[nodiscard]] std::vector<double> reference() const {
-    const MoeArguments& x = arguments_;
-    const std::int64_t matrix = x.width * x.hidden;
-    const auto inputs = download(x.x, x.type, x.tokens * x.ldx);
-    const auto gate_up = download(x.w_gate_up, x.type, x.experts * 2 * matrix);
-    const auto down = download(x.w_down, x.type, x.experts * matrix);
-    const auto weights = download(x.topk_weights, x.weights_type, std::ssize(ids_));
-    std::vector<double> out(x.tokens * x.hidden);
-    std::vector<double> middle(2 * x.width);
-    std::vector<double> result(x.hidden);
-    for (std::int64_t pair = 0; pair < std::ssize(ids_); ++pair) {
-      const std::int64_t expert = ids_[pair];
-      const std::int64_t token = pair / x.top_k;
-      if (expert < 0 || expert >= x.experts) continue;
-      multiply_on_host(&inputs[token * x.ldx], &gate_up[expert * 2 * matrix], middle.data(), 1,
-                       2 * x.width, x.hidden);
-      for (std::int64_t i = 0; i < x.width; ++i) {
-        middle[i] *= middle[x.width + i] / (1 + std::exp(-middle[i]));
-      }
-      multiply_on_host(middle.data(), &down[expert * matrix], result.data(), 1, x.hidden, x.width);
-      for (std::int64_t i = 0; i < x.hidden; ++i) {
-        out[token * x.hidden + i] += weights[pair] * result[i];
-      }
-    }
-    return out;
-  }
-
-  MoeArguments arguments_;
-  std::vector<std::int64_t> ids_;
-  std::vector<DeviceMemory> arrays_;
-};
-
-using ExpertLayer = OnHopper;
-
-TEST_F(ExpertLayer, EachPathOnSmallShapes) {
-  for (const MoeArguments& sizes : {
-           MoeArguments{.tokens = 1,
-                        .top_k = 8,
-                        .experts = 8,
-                        .hidden = 2312,
-                        .width = 72,
-                        .ldx = 2312,
-                        .ldo = 2312},
-           {.tokens = 37,
-            .top_k = 2,
-            .experts = 5,
-            .hidden = 64,
-            .width = 40,
-            .type = DataType::fp16,
-            .weights_type = DataType::fp16,
-            .id_bytes = 8,
-            .ldx = 72,
-            .ldo = 80},
-           {.tokens = 700,
-            .top_k = 6,
-            .experts = 512,
-            .hidden = 72,
-            .width = 24,
-            .ldx = 72,
-            .ldo = 72},
-       }) {
-    Layer layer(sizes);
-    moe(layer.poisoned());
-    EXPECT_EQ(layer.wrong_elements(), 0) << sizes.tokens << " tokens";
-  }
-}
-
-TEST_F(ExpertLayer, RunsInAGraphAndGivesTheSameBitsEveryTime) {
-  Layer layer({.tokens = 900,
-               .top_k = 4,
-               .experts = 16,
-               .hidden = 128,
-               .width = 96,
-               .ldx = 128,
-               .ldo = 128});
-  const GroupedGemm op{Untuned()};
-  op.warm_up();
-  const MoeArguments arguments = layer.poisoned();
-  const auto replay = captured([&](Stream stream) { op(arguments, stream); });
-  EXPECT_EQ(layer.wrong_elements(), 900 * 128);
-  replay();
-  EXPECT_EQ(layer.wrong_elements(), 0);
-  const std::vector<std::uint16_t> first = layer.bits();
-  for (int run = 0; run < 5; ++run) {
-    layer.poisoned();
-    replay();
-    EXPECT_TRUE(layer.bits() == first);
   }
 }
 

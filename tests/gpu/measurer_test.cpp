@@ -15,17 +15,17 @@ using Role = Buffer::Role;
 
 TEST_F(OnGpu, TimersCountEveryKernelOfACallAndNoGap) {
   const CompiledKernel hold = support_kernel("wavetune_hold", 1);
-  const auto busy = [&] { hold.launch({}, nullptr, 200'000ULL); };
+  const auto busy = [&](Stream stream) { hold.launch({}, stream, 200'000ULL); };
   const std::vector<Call> calls{busy,
-                                [&] {
-                                  busy();
-                                  busy();
+                                [&](Stream stream) {
+                                  busy(stream);
+                                  busy(stream);
                                 },
-                                [&] {
+                                [&](Stream stream) {
                                   std::this_thread::sleep_for(std::chrono::microseconds(100));
-                                  busy();
+                                  busy(stream);
                                 }};
-  for (const auto& make : {make_timer, make_event_timer}) {
+  for (const auto& make : {make_timer, make_event_timer, +[] { return make_chain_timer(); }}) {
     Random random(1);
     const std::unique_ptr<Timer> timer = make();
     EXPECT_THAT(interleaved_us(*timer, calls, 9, random),

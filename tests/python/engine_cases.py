@@ -20,17 +20,18 @@ def pretend_hopper(monkeypatch):
     return loaded
 
 
-def spy(monkeypatch, name):
-    """The arguments of each call of a public op."""
+def spy(monkeypatch, name, module=None):
+    """The arguments of each call of a public op, or of another module's function."""
     from wavetune import torch as ops
 
-    calls, op = [], getattr(ops, name)
+    module = module or ops
+    calls, op = [], getattr(module, name)
 
     def note_and_call(*positional, **named):
         calls.append((positional, named))
         return op(*positional, **named)
 
-    monkeypatch.setattr(ops, name, note_and_call)
+    monkeypatch.setattr(module, name, note_and_call)
     return calls
 
 

@@ -7,6 +7,7 @@ import torch
 from kernel_cases import assert_close
 
 from wavetune import torch as ops
+from wavetune._torch import dispatch
 from wavetune._triton.inputs import Poison
 
 
@@ -42,20 +43,53 @@ def moe_operands(tokens=19, experts=6, hidden=64, width=40, **like):
     return x, w_gate_up, w_down, ids - 1, weights
 
 
-def moe_reference(x, w_gate_up, w_down, ids, weights):
+# The options of `moe`, and what they make of the gate's result and up's.
+GATES = [
+    ({}, lambda g, u: g * g.sigmoid() * u),
+    ({"activation": "gelu"}, lambda g, u: g * torch.special.ndtr(g) * u),
+    (
+        {"activation": "gelu_tanh"},
+        lambda g, u: g * (1 + (0.7978846 * (g + 0.044715 * g**3)).tanh()) / 2 * u,
+    ),
+    (
+        {"alpha": 1.702, "limit": 1, "up_shift": 1, "interleaved": True},
+        lambda g, u: g.clamp(max=1) * (1.702 * g.clamp(max=1)).sigmoid() * (u.clamp(-1, 1) + 1),
+    ),
+]
+
+
+def moe_reference(x, w_gate_up, w_down, ids, weights, b_gate_up=None, b_down=None, gate=GATES[0]):
+    def layer(rows, matrices, biases):
+        return rows @ matrices[expert].double().T + (0 if biases is None else biases[expert])
+
+    options, function = gate
     out = torch.zeros_like(x, dtype=torch.float64)
     for expert in range(len(w_down)):
-        gate, up = (x.double() @ w_gate_up[expert].double().T).chunk(2, 1)
+        both = layer(x.double(), w_gate_up, b_gate_up)
+        halves = (
+            both.unflatten(1, (-1, 2)).unbind(2) if "interleaved" in options else both.chunk(2, 1)
+        )
         share = (weights * (ids == expert)).sum(1, keepdim=True)
-        out += share * ((gate * gate.sigmoid() * up) @ w_down[expert].double().T)
+        out += share * layer(function(*halves), w_down, b_down)
     return out
 
 
 def check_moe(op=ops.moe, **like):
     operands = moe_operands(**like)
-    with Poison():
-        got = op(*operands)
-    assert_close(got, moe_reference(*operands))
+    biases = [torch.randn(matrices.shape[:2], **like) for matrices in operands[1:3]]
+    for gate in GATES:
+        given = (*operands, *(biases if gate[0] else ()))
+        with Poison():
+            got = op(*given, **gate[0])
+        assert_close(got, moe_reference(*given, gate=gate))
+
+
+def check_swiglu_linear(**like):
+    weight, bias = torch.randn(144, 160, **like)[:, :136] / 8, torch.randn(144, **like)
+    for x in (torch.randn(3, 150, 136, **like), torch.randn(1, 272, **like)[:, 136:]):
+        with Poison():
+            got = dispatch.call("swiglu_linear", x, weight, bias)
+        assert_close(got, GATES[0][1](*(x.double() @ weight.double().T + bias).chunk(2, -1)))
 
 
 def check_attention(op=ops.attention, ranges=None, q_len=37, kv_len=90, head_dim=64, **like):

@@ -70,6 +70,11 @@ def why_not_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> str | Non
     )
 
 
+def why_not_swiglu(weight: torch.Tensor) -> str | None:
+    """For the weight of a gate and up layer that the GEMM could take."""
+    return why_not_experts(1, weight.shape[1], len(weight) // 2, weight.device, weight.dtype)
+
+
 def why_not_experts(
     experts: int, hidden: int, width: int, device: torch.device, dtype: torch.dtype
 ) -> str | None:
@@ -100,6 +105,14 @@ class Linear:
         return ops.linear(x, layer.weight.data, None if bias is None else bias.data)
 
 
+def swiglu_linear(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    """A gate and up layer and the SwiGLU after it, in one kernel."""
+    weight, bias = layer.weight, layer.bias
+    if torch.compiler.is_compiling():
+        return torch.ops.wavetune.swiglu_linear(x, weight, bias)
+    return dispatch.call("swiglu_linear", x, weight.data, None if bias is None else bias.data)
+
+
 def switch_method(layer: Any, subclass: type) -> None:
     """Gives the layer a copy of its `quant_method`, which other layers may share."""
     method: Any = object.__new__(subclass)
@@ -117,10 +130,12 @@ def experts(
     first_expert: int = 0,
     weigh_inputs: bool = False,
     scale: float = 1.0,
+    **options: Any,
 ) -> torch.Tensor:
     """This GPU holds the experts from `first_expert` on, and the others add nothing.
 
     With `weigh_inputs` each token has one expert, whose input the router's weight scales.
+    The options are those of `moe`.
     """
     if first_expert:
         topk_ids = topk_ids - first_expert
@@ -128,7 +143,7 @@ def experts(
         x, topk_weights = x * topk_weights.to(x.dtype), torch.ones_like(topk_weights)
     if scale != 1.0:
         topk_weights = topk_weights * scale
-    return ops.moe(x, w_gate_up, w_down, topk_ids, topk_weights)
+    return ops.moe(x, w_gate_up, w_down, topk_ids, topk_weights, **options)
 
 
 def attention(

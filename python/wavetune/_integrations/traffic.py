@@ -52,6 +52,20 @@ class LinearSizes:
 
 
 @dataclass(frozen=True)
+class SwigluSizes:
+    """A dense MLP's gate and up layer, which runs as one expert."""
+
+    family: ClassVar[str] = "grouped_gemm"
+    columns: ClassVar[str] = "group_rows,n,k"
+
+    n: int
+    k: int
+
+    def shapes(self, step: Step) -> Iterator[str]:
+        yield f"{_whole_tiles(step.tokens)},{self.n},{self.k}"
+
+
+@dataclass(frozen=True)
 class ExpertSizes:
     family: ClassVar[str] = "grouped_gemm"
     columns: ClassVar[str] = "group_rows,n,k"
@@ -91,7 +105,7 @@ class AttentionSizes:
 
 
 #: What the calls of a layer have in common. `shapes` gives a row of `columns` for each kernel call.
-Sizes = LinearSizes | ExpertSizes | AttentionSizes
+Sizes = LinearSizes | SwigluSizes | ExpertSizes | AttentionSizes
 
 
 def _whole_tiles(tokens: int) -> int:

@@ -1,8 +1,13 @@
-"""Arguments that no way of running an op could take. These read only shapes and dtypes."""
+"""Arguments that no way of running an op could take. These read no tensor's values."""
+
+import math
 
 import torch
 
 from wavetune._core import InputError
+
+# In the order of wavetune::Gate::Activation.
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 
 
 def _require_shape(name: str, tensor: torch.Tensor, layout: str, *sizes: int | None) -> None:
@@ -33,6 +38,8 @@ def check_moe(
     w_down: torch.Tensor,
     topk_ids: torch.Tensor,
     topk_weights: torch.Tensor,
+    b_gate_up: torch.Tensor | None,
+    b_down: torch.Tensor | None,
 ) -> None:
     _require_shape("x", x, "tokens, hidden", None, None)
     tokens, hidden = x.shape
@@ -42,6 +49,21 @@ def check_moe(
     _require_shape("topk_ids", topk_ids, "tokens, top_k", tokens, None)
     _require_shape("topk_weights", topk_weights, "tokens, top_k", *topk_ids.shape)
     _require_indices("topk_ids", topk_ids)
+    if b_gate_up is not None:
+        _require_shape("b_gate_up", b_gate_up, "experts, 2 * width", experts, 2 * width)
+    if b_down is not None:
+        _require_shape("b_down", b_down, "experts, hidden", experts, hidden)
+
+
+def check_gate(activation: str, alpha: float, limit: float | None, up_shift: float) -> None:
+    if activation not in ACTIVATIONS:
+        raise InputError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}")
+    if not 0 < alpha < math.inf or (alpha != 1 and activation != "silu"):
+        raise InputError(f"alpha must be finite and above 0, and 1 but for silu, not {alpha}")
+    if limit is not None and not limit > 0:
+        raise InputError(f"limit must be above 0, not {limit}")
+    if not -math.inf < up_shift < math.inf:
+        raise InputError(f"up_shift must be finite, not {up_shift}")
 
 
 def check_attention(

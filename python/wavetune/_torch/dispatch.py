@@ -13,6 +13,7 @@ from wavetune._torch.hopper import Hopper
 
 _OWN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
+_library = torch.library.Library("wavetune", "FRAGMENT")
 _tuned = True
 _backends: dict[tuple[int, bool], Any] = {}
 _warned: set[str] = set()
@@ -59,7 +60,8 @@ def _run(op: str, arguments: tuple[Any, ...]) -> torch.Tensor:
     reason = "the tensors are not on a GPU"
     if first.is_cuda:
         try:
-            return getattr(backend_of(first.get_device()), op)(*arguments)
+            device = first.get_device()
+            return getattr(_backends.get((device, _tuned)) or backend_of(device), op)(*arguments)
         except InputError as refusal:
             reason = str(refusal)
     return _fall_back(op, reason, arguments)
@@ -77,7 +79,7 @@ def obstacle(arguments: tuple[Any, ...]) -> str | None:
     gradients = torch.is_grad_enabled()
     for argument in arguments:
         if type(argument) not in _OWN_TYPES:
-            if not isinstance(argument, torch.Tensor):
+            if argument is None or not isinstance(argument, torch.Tensor):
                 continue
             if not _only_adds_attributes(type(argument)):
                 return "it takes no subclasses of Tensor that may change what an operator does"
@@ -123,12 +125,14 @@ def _register(op: str, parameters: str, empty_result: Any) -> None:
         # A compiled graph counts on the strides that it was promised.
         return result.transpose(1, 2).contiguous().transpose(1, 2)
 
-    schema = f"({parameters}) -> Tensor"
-    operator = torch.library.custom_op(f"wavetune::{op}", run, mutates_args=(), schema=schema)
-    operator.register_fake(empty_result)
+    # `custom_op` would wrap each call in checks that cost more than the launch.
+    _library.define(f"{op}({parameters}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(op, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"wavetune::{op}", empty_result, lib=_library)
 
 
 _register("linear", "Tensor x, Tensor weight, Tensor? bias", plain.linear)
+_register("swiglu_linear", "Tensor x, Tensor weight, Tensor? bias", plain.swiglu_linear)
 _register(
     "grouped_mm",
     "Tensor a, Tensor b, Tensor ends",
@@ -136,7 +140,9 @@ _register(
 )
 _register(
     "moe",
-    "Tensor x, Tensor w_gate_up, Tensor w_down, Tensor topk_ids, Tensor topk_weights",
+    "Tensor x, Tensor w_gate_up, Tensor w_down, Tensor topk_ids, Tensor topk_weights, "
+    'Tensor? b_gate_up=None, Tensor? b_down=None, str activation="silu", float alpha=1., '
+    "float? limit=None, float up_shift=0., bool interleaved=False",
     lambda x, *_: x.new_empty(x.shape),
 )
 _register(

@@ -1,13 +1,19 @@
 """The ops on the CUDA kernels. Each raises InputError for what they do not take."""
 
+import math
 from pathlib import Path
 
 import torch
 
 from wavetune import _core
 from wavetune._core import InputError
+from wavetune._torch.checks import ACTIVATIONS
 
 _TYPES = {torch.bfloat16: _core.DATA_TYPES["bf16"], torch.float16: _core.DATA_TYPES["fp16"]}
+# What compiled graphs allocate with. It takes less than half the time of `new_empty`.
+_empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_NOT_BESIDE = "the tensors differ in dtype or device"
 _LAYER = "type tokens top_k experts hidden width"
 _STRIDES = " ".join(
     f"{tensor}_strides.{axis}"
@@ -48,7 +54,9 @@ class Hopper:
         _core.use_prebuilt(str(Path(_core.__file__).with_name("prebuilt")))
         self.kernels = _core.Kernels(device, tuned)
         bind = self.kernels.bind
-        self._gemm = bind("gemm", "type a b bias c m n k lda ldb")
+        self._gemm, self._swiglu_gemm = (
+            bind(name, "type a b bias c m n k lda ldb") for name in ("gemm", "swiglu_gemm")
+        )
         self._swiglu = bind("swiglu", "type gate up out count")
         self._grouped = bind(
             "grouped_gemm", "type a b ends c rows experts n k lda b_expert_stride ldb"
@@ -57,7 +65,8 @@ class Hopper:
         self._moe = bind(
             "moe",
             f"{_LAYER} x w_gate_up w_down topk_ids topk_weights out workspace workspace_bytes "
-            "ldx id_bytes weights_type",
+            "ldx id_bytes weights_type b_gate_up b_down gate.activation gate.alpha gate.limit "
+            "gate.up_shift interleaved",
         )
         self._attention = bind(
             "attention",
@@ -67,21 +76,23 @@ class Hopper:
         self._device = device
         # A Stream object costs several times as much to get.
         self._stream = torch._C._cuda_getCurrentRawStream
+        self._current_device = torch._C._cuda_getDevice
 
     def warm_up(self, dtype: torch.dtype, op: str | None = None, **traits: int) -> None:
         self.kernels.warm_up(type_code(dtype), op, traits)
 
     def _require_beside(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
         if tensor.dtype is not dtype or tensor.get_device() != self._device:
-            raise InputError("the tensors differ in dtype or device")
+            raise InputError(_NOT_BESIDE)
 
     def linear(
-        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gated: bool = False
     ) -> torch.Tensor:
-        dtype, shape = x.dtype, x.shape
+        """The host's time for this counts, so it makes as few calls as it can."""
+        dtype, shape, weight_shape, device = x.dtype, x.shape, weight.shape, self._device
         code = type_code(dtype)
-        self._require_beside(weight, dtype)
-        weight_shape = weight.shape
+        if weight.dtype is not dtype or weight.get_device() != device:
+            raise InputError(_NOT_BESIDE)
         if len(weight_shape) != 2 or not shape or shape[-1] != weight_shape[1] or not shape[-1]:
             raise InputError("weight must be a matrix with rows as long as those of x")
         n, k = weight_shape
@@ -97,12 +108,33 @@ class Hopper:
             if bias.shape != (n,) or not bias.is_contiguous():
                 raise InputError("bias must be a dense vector with a value for each row of weight")
             bias_address = bias.data_ptr()
-        out = x.new_empty((*shape[:-1], n))
-        self._gemm(
-            self._stream(self._device), code, x.data_ptr(), weight.data_ptr(), bias_address,
-            out.data_ptr(), x.numel() // k, n, k, lda, ldb,
+        if gated:
+            if n % 2:
+                raise InputError("weight must have as many rows for up as for the gate")
+            n //= 2
+        m = x.numel() // k
+        if len(shape) == 2 and self._current_device() == device and not _has_function_mode():
+            out = _empty_on_current_device((m, n), (n, 1), dtype)
+        else:
+            *outer, _ = shape
+            out = x.new_empty(*outer, n)
+        (self._swiglu_gemm if gated else self._gemm)(
+            self._stream(device), code, x.data_ptr(), weight.data_ptr(), bias_address,
+            out.data_ptr(), m, n, k, lda, ldb,
         )  # fmt: skip
         return out
+
+    def swiglu_linear(
+        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        # At a few hundred rows, the GEMM's finer tiles gain more than fusing does. The activation
+        # is then vLLM's, whose plug-in is the one user of this op.
+        if 256 < math.prod(x.shape[:-1]) <= 1024 and hasattr(torch.ops._C, "silu_and_mul"):
+            both = self.linear(x, weight, bias)
+            out = both.new_empty(*both.shape[:-1], both.shape[-1] // 2)
+            torch.ops._C.silu_and_mul(out, both)
+            return out
+        return self.linear(x, weight, bias, True)
 
     def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         code = type_code(gate.dtype)
@@ -134,12 +166,20 @@ class Hopper:
         w_down: torch.Tensor,
         topk_ids: torch.Tensor,
         topk_weights: torch.Tensor,
+        b_gate_up: torch.Tensor | None = None,
+        b_down: torch.Tensor | None = None,
+        activation: str = "silu",
+        alpha: float = 1.0,
+        limit: float | None = None,
+        up_shift: float = 0.0,
+        interleaved: bool = False,
     ) -> torch.Tensor:
         code = type_code(x.dtype)
-        for matrices in (w_gate_up, w_down):
-            self._require_beside(matrices, x.dtype)
-            if not matrices.is_contiguous():
-                raise InputError("the experts' weights must be contiguous")
+        for part in (w_gate_up, w_down, b_gate_up, b_down):
+            if part is not None:
+                self._require_beside(part, x.dtype)
+                if not part.is_contiguous():
+                    raise InputError("the experts' weights and biases must be contiguous")
         float_weights = topk_weights.dtype is not x.dtype
         x, ids = _activations(x), topk_ids.contiguous()
         weights = (topk_weights.float() if float_weights else topk_weights).contiguous()
@@ -152,6 +192,9 @@ class Hopper:
         self._moe(
             self._stream(self._device), *layer, *arrays, len(workspace), x.stride(0),
             ids.element_size(), _core.DATA_TYPES["fp32"] if float_weights else code,
+            *(0 if bias is None else bias.data_ptr() for bias in (b_gate_up, b_down)),
+            ACTIVATIONS.index(activation), float(alpha), float(limit or math.inf), float(up_shift),
+            interleaved,
         )  # fmt: skip
         return out
 

@@ -1,6 +1,7 @@
 """The ops in PyTorch's own terms, for any device and dtype, with gradients."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -12,10 +13,32 @@ def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
     return functional.silu(gate) * up
 
 
+def swiglu_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return swiglu(*linear(x, weight, bias).chunk(2, dim=-1))
+
+
 def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
     *groups, rest = a.tensor_split(ends.long().cpu())
     products = [rows @ weights.T for rows, weights in zip(groups, b, strict=True)]
     return torch.cat([*products, rest.new_zeros(rest.shape[0], b.shape[1])])
+
+
+def _gated(
+    both: torch.Tensor,
+    activation: str = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    up_shift: float = 0.0,
+    interleaved: bool = False,
+) -> torch.Tensor:
+    gate, up = (both[:, ::2], both[:, 1::2]) if interleaved else both.chunk(2, dim=1)
+    if limit is not None:
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    if activation != "silu":
+        gate = functional.gelu(gate, approximate="none" if activation == "gelu" else "tanh")
+    else:
+        gate = functional.silu(gate) if alpha == 1 else gate * (alpha * gate).sigmoid()
+    return gate * (up + up_shift if up_shift else up)
 
 
 def moe(
@@ -24,6 +47,9 @@ def moe(
     w_down: torch.Tensor,
     topk_ids: torch.Tensor,
     topk_weights: torch.Tensor,
+    b_gate_up: torch.Tensor | None = None,
+    b_down: torch.Tensor | None = None,
+    *gate: Any,
     multiply: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor] = grouped_mm,
 ) -> torch.Tensor:
     experts = len(w_down)
@@ -31,8 +57,13 @@ def moe(
     ids, order = torch.where(present, topk_ids, experts).flatten().sort()
     each = torch.arange(experts, dtype=ids.dtype, device=ids.device)
     ends = torch.searchsorted(ids, each, right=True, out_int32=True)
-    gate, up = multiply(x[order // topk_ids.shape[1]], w_gate_up, ends).chunk(2, dim=1)
-    results = multiply(swiglu(gate, up), w_down, ends)[order.argsort()]
+
+    def layer(rows: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        product = multiply(rows, weights, ends)
+        return product if bias is None else product + bias[ids.clamp(max=experts - 1)]
+
+    both = layer(x[order // topk_ids.shape[1]], w_gate_up, b_gate_up)
+    results = layer(_gated(both, *gate), w_down, b_down)[order.argsort()]
     # The rows of absent experts may hold anything.
     results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
     wide = torch.promote_types(x.dtype, torch.float32)

@@ -1,5 +1,7 @@
 """The ops on the Triton kernels. Each raises InputError for what they do not take."""
 
+from typing import Any
+
 import torch
 
 from wavetune import kernels
@@ -26,19 +28,15 @@ class Portable:
         with torch.cuda.device(self._device):
             return kernels.gemm(rows, weight, bias).view(*x.shape[:-1], len(weight))
 
+    def swiglu_linear(self, *arguments: Any) -> torch.Tensor:
+        return plain.swiglu(*self.linear(*arguments).chunk(2, dim=-1))
+
     def grouped_mm(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
         with torch.cuda.device(self._device):
             return kernels.grouped_gemm(a, b, ends.int())
 
-    def moe(
-        self,
-        x: torch.Tensor,
-        w_gate_up: torch.Tensor,
-        w_down: torch.Tensor,
-        topk_ids: torch.Tensor,
-        topk_weights: torch.Tensor,
-    ) -> torch.Tensor:
-        return plain.moe(x, w_gate_up, w_down, topk_ids, topk_weights, self.grouped_mm)
+    def moe(self, *arguments: Any) -> torch.Tensor:
+        return plain.moe(*arguments, multiply=self.grouped_mm)
 
     def attention(
         self,

@@ -8,6 +8,7 @@
 namespace wavetune::detail {
 
 extern const Op& gemm_op;
+std::vector<Field<GemmArguments>> gemm_fields();
 
 /// These throw InputError, naming the argument and what it must be.
 void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k);

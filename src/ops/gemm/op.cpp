@@ -49,6 +49,7 @@ CudaKernel harness(const Target& target) {
                  .bias = has_bias(launch.shape) ? launch.buffers[3] : nullptr},
                 launch.stream);
   };
+  kernel.chained = true;
   kernel.reference = reference;
   kernel.check_shapes = check_shapes();
   return kernel;
@@ -56,20 +57,21 @@ CudaKernel harness(const Target& target) {
 
 }  // namespace
 
-const Op& gemm_op = register_op(
-    {.name = "gemm",
-     .title = GemmVariant::kTitle,
-     .family = [](const Config&) { return Family::gemm(); },
-     .variant = [](const Config& config, const Config&) -> Variant {
-       return GemmVariant().with(config);
-     },
-     .space = gemm_space,
-     .default_rule = gemm_rule,
-     .harness = harness,
-     .calls = {make_call<GemmArguments>(
-         "gemm", run_gemm,
-         {WAVETUNE_FIELD(a), WAVETUNE_FIELD(b), WAVETUNE_FIELD(c), WAVETUNE_FIELD(m),
-          WAVETUNE_FIELD(n), WAVETUNE_FIELD(k), WAVETUNE_FIELD(type), WAVETUNE_FIELD(bias),
-          WAVETUNE_FIELD(lda), WAVETUNE_FIELD(ldb), WAVETUNE_FIELD(ldc)})}});
+std::vector<Field<GemmArguments>> gemm_fields() {
+  return {WAVETUNE_FIELD(a),   WAVETUNE_FIELD(b),   WAVETUNE_FIELD(c),    WAVETUNE_FIELD(m),
+          WAVETUNE_FIELD(n),   WAVETUNE_FIELD(k),   WAVETUNE_FIELD(type), WAVETUNE_FIELD(bias),
+          WAVETUNE_FIELD(lda), WAVETUNE_FIELD(ldb), WAVETUNE_FIELD(ldc)};
+}
+
+const Op& gemm_op = register_op({.name = "gemm",
+                                 .title = GemmVariant::kTitle,
+                                 .family = [](const Config&) { return Family::gemm(); },
+                                 .variant = [](const Config& config, const Config&) -> Variant {
+                                   return GemmVariant().with(config);
+                                 },
+                                 .space = gemm_space,
+                                 .default_rule = gemm_rule,
+                                 .harness = harness,
+                                 .calls = {make_call("gemm", run_gemm, gemm_fields())}});
 
 }  // namespace wavetune::detail

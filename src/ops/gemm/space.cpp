@@ -10,12 +10,9 @@ class Space {
  public:
   explicit Space(const Device& device) : device_(device) {}
 
-  /// With the most stages that let `resident` blocks share an SM, less `fewer_stages`.
-  void add(const GemmVariant& tile, int resident = 1, int fewer_stages = 0) {
-    auto variant = tile.with_most_stages(device_, resident);
-    if (!variant || variant->num_stages - fewer_stages < 3) return;
-    variant->num_stages -= fewer_stages;
-    variants_.insert(*variant);
+  /// With the most stages that let `resident` blocks share an SM.
+  void add(const GemmVariant& tile, int resident = 1) {
+    if (const auto variant = tile.with_most_stages(device_, resident)) variants_.insert(*variant);
   }
 
   [[nodiscard]] std::vector<Config> configs() const { return configs_of(variants_); }
@@ -27,19 +24,22 @@ class Space {
 
 /// A few rows against weights that stream from memory: enough blocks must be loading at once.
 /// Split-K and narrow tiles both multiply them, and longer steps of K cut the cost of each load.
+/// With blocks that take half an SM, up to twice as many run in one wave.
 void add_memory_bound(Space& space) {
   for (const int rows : {8, 16, 32, 48, 64}) {
     for (const int split : {1, 2, 3, 4}) {
-      const GemmVariant narrow{
+      GemmVariant narrow{
           .block_m = rows, .block_n = 64, .block_k = 128, .swap_ab = 1, .split_k = split};
       space.add(narrow);
-      if (rows <= 32 && split != 2) space.add(narrow, 2);
-      if (split != 3) space.add({.block_m = rows, .block_n = 128, .swap_ab = 1, .split_k = split});
+      if (rows > 32) narrow.block_k = 64;
+      space.add(narrow, 2);
+      if (split != 3 && rows > 8)
+        space.add({.block_m = rows, .block_n = 128, .swap_ab = 1, .split_k = split});
     }
+    space.add({.block_m = rows, .block_n = 128, .swap_ab = 1}, 2);
     if (rows <= 32) {
       space.add({.block_m = rows, .block_n = 64, .block_k = 256, .swap_ab = 1});
-      space.add({.block_m = rows, .block_n = 64, .block_k = 128, .swap_ab = 1, .split_k = 8});
-      space.add({.block_m = rows, .block_n = 128, .swap_ab = 1}, 2);
+      space.add({.block_m = rows, .block_n = 64, .block_k = 128, .swap_ab = 1, .split_k = 8}, 2);
     }
     if (rows >= 32) {
       for (const int columns : {192, 256})
@@ -77,26 +77,38 @@ GemmVariant banded(GemmVariant tile) {
 }
 
 /// Tensor-core bound: the tile whose waves come out fullest wins, so both sides go in fine steps.
+/// Sharing the larger operand saves the most traffic, and so power, which limits long products.
 void add_compute_bound(Space& space) {
   for (int fine = 32; fine <= 256; fine += 16) {
     space.add({.block_m = 128, .block_n = fine});
-    if (fine % 32 == 0 && fine >= 64) space.add({.block_m = 128, .block_n = fine, .cluster_m = 2});
-    if (fine < 80) continue;
-    for (const int coarse : {128, 192, 256}) {
+    if (fine < 64) continue;
+    if (fine >= 96) space.add({.block_m = 128, .block_n = fine, .cluster_m = 2});
+    if (fine <= 128) space.add({.block_m = 128, .block_n = fine, .cluster_n = 2});
+    space.add(banded({.block_m = fine, .block_n = 128, .swap_ab = 1}));
+    space.add(banded({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2}));
+    for (const int coarse : {192, 256}) {
       space.add(banded({.block_m = fine, .block_n = coarse, .swap_ab = 1}));
-      if (coarse > 128) space.add(banded({.block_m = coarse, .block_n = fine}));
     }
-    // Sharing the larger operand saves the most traffic, and so power, which limits long products.
-    if (fine >= 128) space.add(banded({.block_m = 256, .block_n = fine, .cluster_n = 2}));
-    if (fine % 32 == 0 || fine < 128)
-      space.add(banded({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2}));
   }
-  // For the largest tiles a stage can go to staging the output, and the tile order shows.
-  for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {192, 192}, {256, 192}}) {
-    for (const int cluster_m : {1, 2}) {
-      space.add(banded({.block_m = rows, .block_n = columns, .cluster_m = cluster_m}), 1, 1);
-      space.add({.block_m = rows, .block_n = columns, .cluster_m = cluster_m, .group_m = 8});
+  for (int fine = 72; fine <= 192; fine += 8) {
+    for (const int coarse : {192, 256}) {
+      space.add(banded({.block_m = fine, .block_n = coarse, .swap_ab = 1, .cluster_m = 2}));
+      space.add(banded({.block_m = coarse, .block_n = fine, .cluster_n = 2}));
     }
+  }
+  for (const int rows : {64, 96, 128, 160}) {
+    space.add({.block_m = rows, .block_n = 128, .swap_ab = 1, .cluster_m = 2, .cluster_n = 2});
+  }
+  // With several waves, ping-pong hides the stores.
+  for (const int fine : {160, 176, 192}) {
+    space.add(
+        banded({.block_m = fine, .block_n = 128, .swap_ab = 1, .cluster_n = 2, .ping_pong = 1}));
+    space.add({.block_m = 128, .block_n = fine, .cluster_m = 2, .ping_pong = 1});
+  }
+  // For the largest tiles the order shows.
+  for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {192, 192}, {256, 192}}) {
+    space.add(banded({.block_m = rows, .block_n = columns}));
+    space.add({.block_m = rows, .block_n = columns, .cluster_m = 2, .group_m = 8});
   }
 }
 

@@ -14,7 +14,7 @@ using gemm_kernel::Layout;
 constexpr int kFewestStages = 3;
 constexpr int kMostStages = 32;
 
-constexpr std::array<Parameter<GemmVariant>, 9> kParameters{{
+constexpr std::array<Parameter<GemmVariant>, 10> kParameters{{
     {"block_m", &GemmVariant::block_m, 8, 256, 8},
     {"block_n", &GemmVariant::block_n, 8, 256, 8},
     {"block_k", &GemmVariant::block_k, 64, 512, 64},
@@ -24,6 +24,7 @@ constexpr std::array<Parameter<GemmVariant>, 9> kParameters{{
     {"cluster_m", &GemmVariant::cluster_m, 1, 2, 1},
     {"cluster_n", &GemmVariant::cluster_n, 1, 2, 1},
     {"group_m", &GemmVariant::group_m, 1, 1024, 1},
+    {"ping_pong", &GemmVariant::ping_pong, 0, 1, 1},
 }};
 
 }  // namespace
@@ -55,6 +56,7 @@ std::string GemmVariant::obstacle(const Device& device) const {
     return "the tile's sums do not fit in registers";
   }
   if (split_k > 1 && plan.multicast_blocks() > 1) return "split_k excludes multicast";
+  if (split_k > 1 && ping_pong != 0) return "split_k excludes ping_pong";
   if (block_m % (8 * cluster_n) != 0 || block_n % (8 * cluster_m) != 0) {
     return "each block's part of a multicast tile must be a multiple of 8 rows";
   }
@@ -72,6 +74,7 @@ Program GemmVariant::program(const Device& device, DataType type) const {
   program.defines.erase("GROUP_M");
   program.defines["STORE_BUFFERS"] = std::to_string(plan.store_buffers);
   program.cluster_blocks = plan.cluster_blocks();
+  program.overlaps_previous = fills_an_sm(program, device);
   return program;
 }
 

@@ -24,6 +24,8 @@ struct GemmVariant {
   int cluster_n = 1;
   /// Tile order: the height, in tiles, of the bands that sweep across N. Needs no recompile.
   int group_m = 16;
+  /// 1 gives each of two consumers whole tiles, in turn.
+  int ping_pong = 0;
 
   /// With the config's values: see `read_parameters`.
   [[nodiscard]] GemmVariant with(const Config& config) const;
@@ -31,7 +33,8 @@ struct GemmVariant {
 
   /// Without store buffers, which depend on the device.
   [[nodiscard]] gemm_kernel::Layout layout() const {
-    return {block_m, block_n, block_k, num_stages, swap_ab, split_k, cluster_m, cluster_n, 0};
+    return {block_m, block_n,   block_k,   num_stages, swap_ab,
+            split_k, cluster_m, cluster_n, ping_pong,  0};
   }
   /// With as many store buffers as are of use and fit beside the stages.
   [[nodiscard]] gemm_kernel::Layout layout(const Device& device) const;

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "cuda/tensor_map.hpp"
+#include "ops/grouped_gemm/gate.hpp"
 #include "ops/operands.hpp"
 
 namespace wavetune::detail {
@@ -14,19 +15,34 @@ using sm90::kBoxK;
 /// The kernel counts tiles in 32 bits; the smallest has 16 rows and 32 columns.
 constexpr std::int64_t kMostTiles = std::int64_t{1} << 31;
 
-BoxMaps weight_maps(const GroupedGemmArguments& x, int tile_columns) {
+BoxMaps weight_maps(const GroupedGemmArguments& x, int whole, bool interleaved) {
   const std::int64_t ldb = stride_or(x.ldb, x.k);
   const BoxAxis depth{x.k, 1, kBoxK};
   const BoxAxis experts{x.experts, stride_or(x.b_expert_stride, weight_rows(x) * ldb), 1};
-  return box_maps(x.n, tile_columns, [&](int columns) {
+  return box_maps(x.n, whole, [&](int columns) {
     if (!x.swiglu) return make_tensor_map(x.b, x.type, {depth, {x.n, ldb, columns}, experts});
+    const std::int64_t next_column = interleaved ? 2 * ldb : ldb;
     return make_tensor_map(x.b, x.type,
                            {depth,
-                            {kGateRun, ldb, kGateRun},
-                            {2, x.n * ldb, 2},
-                            {x.n / kGateRun, kGateRun * ldb, columns / kGateRun},
+                            {kGateRun, next_column, kGateRun},
+                            {2, interleaved ? ldb : x.n * ldb, 2},
+                            {x.n / kGateRun, kGateRun * next_column, columns / kGateRun},
                             experts});
   });
+}
+
+/// The narrowest config's tiles are cut narrower still while most SMs would have none. That spreads
+/// the weights over the SMs as a split of K would, and leaves the order of the sums alone.
+int tile_columns(const GroupedVariant& variant, const GroupedGemmArguments& x,
+                 std::int64_t row_tiles, int wave_blocks) {
+  constexpr int kFewestWeightRows = 16;
+  const int per_column = x.swiglu ? 2 : 1;
+  int rows = variant.block_n;
+  while (variant.block_n == sm90::kSlabRows && rows > kFewestWeightRows &&
+         2 * row_tiles * ceil_div(weight_rows(x), rows) <= wave_blocks) {
+    rows /= 2;
+  }
+  return rows / per_column;
 }
 
 }  // namespace
@@ -38,6 +54,15 @@ void validate_grouped_size(const GroupedGemmArguments& x) {
   validate_side("k", x.k);
   if (!x.expected_rows.empty() && std::ssize(x.expected_rows) != x.experts) {
     reject("expected_rows has {} values for {} experts", x.expected_rows.size(), x.experts);
+  }
+}
+
+void validate_grouped_span(const GroupedGemmArguments& x) {
+  if (weight_rows(x) > kLongestStride / stride_or(x.ldb, x.k)) {
+    reject("one expert's weights must span fewer than 2^39 elements");
+  }
+  if ((x.rows / 16 + x.experts) * ceil_div(x.n, 32) >= kMostTiles) {
+    reject("{} rows of {} columns are too many for one call", x.rows, x.n);
   }
 }
 
@@ -53,12 +78,7 @@ void validate_grouped_gemm(const GroupedGemmArguments& x) {
   validate_stride("ldb", x.ldb, x.k);
   validate_stride("ldc", x.ldc, x.n);
   validate_stride("b_expert_stride", x.b_expert_stride, x.k);
-  if (weight_rows(x) > kLongestStride / stride_or(x.ldb, x.k)) {
-    reject("one expert's weights must span fewer than 2^39 elements");
-  }
-  if ((x.rows / 16 + x.experts) * ceil_div(x.n, 32) >= kMostTiles) {
-    reject("{} rows of {} columns are too many for one call", x.rows, x.n);
-  }
+  validate_grouped_span(x);
 }
 
 void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& x, Stream stream) {
@@ -69,15 +89,18 @@ void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& x, Stream stre
 }
 
 void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& variant,
-                         const GroupedGemmArguments& x, Stream stream) {
+                         const GroupedGemmArguments& x, Stream stream, const Fusions& fusions) {
+  const bool gathers = fusions.routing.ids != nullptr;
+  const Matrix a{x.a, x.type, x.rows, x.k, stride_or(x.lda, x.k)};
   // The kernel reads as many as it has heights.
   std::array<TensorMap, grouped_kernel::kMostHeights> a_maps;
-  const Matrix a{x.a, x.type, x.rows, x.k, stride_or(x.lda, x.k)};
-  for (int i = 0; i < variant.block_m / variant.row_step; ++i) {
+  for (int i = 0; i < variant.block_m / variant.row_step && !gathers; ++i) {
     a_maps.at(i) = make_tensor_map(a, (i + 1) * variant.row_step / variant.cluster_n, kBoxK);
   }
-  const int tile_columns = variant.block_n / (x.swiglu ? 2 : 1);
-  const std::int64_t units_n = ceil_div(x.n, std::int64_t{tile_columns} * variant.cluster_n);
+  const std::int64_t active = std::min(x.experts, x.rows);
+  const std::int64_t most_row_tiles = active + (x.rows - active) / variant.block_m;
+  const int columns = tile_columns(variant, x, most_row_tiles, kernel.wave_blocks());
+  const std::int64_t units_n = ceil_div(x.n, std::int64_t{columns} * variant.cluster_n);
   const grouped_kernel::Problem problem{.c = x.c,
                                         .ends = x.ends,
                                         .ldc = stride_or(x.ldc, x.n),
@@ -85,12 +108,18 @@ void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& var
                                         .rows = static_cast<int>(x.rows),
                                         .n = static_cast<int>(x.n),
                                         .k = static_cast<int>(x.k),
-                                        .units_n = static_cast<int>(units_n)};
-  const std::int64_t active = std::min(x.experts, x.rows);
-  const std::int64_t most_tiles =
-      (active + (x.rows - active) / variant.block_m) * units_n * variant.cluster_n;
+                                        .tile_columns = columns,
+                                        .units_n = static_cast<int>(units_n),
+                                        .bias = fusions.bias,
+                                        .settled = fusions.settled ? 1 : 0,
+                                        .interleaved = fusions.interleaved ? 1 : 0,
+                                        .gate = gate_for_kernel(fusions.gate),
+                                        .tokens = gathers ? x.a : nullptr,
+                                        .token_bytes = a.row_stride * element_bytes(x.type),
+                                        .routing = fusions.routing};
+  const std::int64_t most_tiles = most_row_tiles * units_n * variant.cluster_n;
   kernel.launch({static_cast<unsigned>(std::min<std::int64_t>(most_tiles, kernel.wave_blocks()))},
-                stream, a_maps, weight_maps(x, tile_columns), problem);
+                stream, a_maps, weight_maps(x, columns, fusions.interleaved), problem);
 }
 
 }  // namespace wavetune::detail

@@ -21,14 +21,26 @@ inline Problem problem_of(const GroupedGemmArguments& x, DataType type) {
   return {type, {x.swiglu ? 1 : 0}, {x.experts, x.rows, weight_rows(x), x.k}, x.expected_rows};
 }
 
+/// What a layer adds to one of its products. See grouped_kernel::Problem.
+struct Fusions {
+  const void* bias = nullptr;
+  bool interleaved = false;
+  Gate gate = {};
+  /// If it has ids, `a` holds the tokens, from which the rows are gathered.
+  grouped_kernel::Routing routing = {};
+  bool settled = false;
+};
+
 /// These throw InputError, naming the argument and what it must be.
 void validate_grouped_size(const GroupedGemmArguments& arguments);
+void validate_grouped_span(const GroupedGemmArguments& arguments);
 void validate_grouped_gemm(const GroupedGemmArguments& arguments);
 void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& arguments, Stream stream);
 
 /// `arguments` must be valid and not empty, and `kernel` built from `variant` for their type and
-/// their `swiglu`.
+/// their `swiglu`. With no `ends`, there is one expert, which has all the rows.
 void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& variant,
-                         const GroupedGemmArguments& arguments, Stream stream);
+                         const GroupedGemmArguments& arguments, Stream stream,
+                         const Fusions& fusions = {});
 
 }  // namespace wavetune::detail

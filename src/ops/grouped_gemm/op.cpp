@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/gemm/launch.hpp"
+#include "ops/grouped_gemm/dense.hpp"
 #include "ops/grouped_gemm/launch.hpp"
 #include "ops/grouped_gemm/moe.hpp"
 #include "ops/parameters.hpp"
@@ -40,7 +42,8 @@ void reference(const Shape& shape, HostBuffers& buffers) {
 
 Family family(const Config& /*traits*/) {
   Family family = Family::grouped_gemm();
-  family.dimensions[0].max = 512;
+  // One expert is a dense MLP.
+  family.dimensions[0] = {"experts", 1, 512, 1};
   family.dimensions[1].max = 131072;
   return family;
 }
@@ -90,6 +93,7 @@ CudaKernel harness(const Target& target) {
     x.ends = static_cast<const std::int32_t*>(launch.buffers[3]);
     launch_grouped_gemm(launch.kernel, GroupedVariant().with(launch.config), x, launch.stream);
   };
+  kernel.chained = true;
   kernel.reference = reference;
   kernel.check_shapes = check_shapes();
   return kernel;
@@ -117,13 +121,21 @@ std::vector<OpCall> calls() {
                                                WAVETUNE_FIELD(ldx),
                                                WAVETUNE_FIELD(ldo),
                                                WAVETUNE_FIELD(workspace),
-                                               WAVETUNE_FIELD(workspace_bytes)};
+                                               WAVETUNE_FIELD(workspace_bytes),
+                                               WAVETUNE_FIELD(gate.activation),
+                                               WAVETUNE_FIELD(gate.alpha),
+                                               WAVETUNE_FIELD(gate.limit),
+                                               WAVETUNE_FIELD(gate.up_shift),
+                                               WAVETUNE_FIELD(b_gate_up),
+                                               WAVETUNE_FIELD(b_down),
+                                               WAVETUNE_FIELD(interleaved)};
   return {make_call<GroupedGemmArguments>(
               "grouped_gemm", run_grouped_gemm,
               {WAVETUNE_FIELD(a), WAVETUNE_FIELD(b), WAVETUNE_FIELD(c), WAVETUNE_FIELD(ends),
                WAVETUNE_FIELD(experts), WAVETUNE_FIELD(rows), WAVETUNE_FIELD(n), WAVETUNE_FIELD(k),
                WAVETUNE_FIELD(type), WAVETUNE_FIELD(swiglu), WAVETUNE_FIELD(lda),
                WAVETUNE_FIELD(ldb), WAVETUNE_FIELD(ldc), WAVETUNE_FIELD(b_expert_stride)}),
+          make_call("swiglu_gemm", run_swiglu_gemm, gemm_fields()),
           make_call("moe", run_moe, layer),
           make_call("moe_workspace_bytes", workspace_bytes, layer)};
 }

@@ -12,13 +12,14 @@ namespace {
 constexpr int kFewestStages = 3;
 constexpr int kMostStages = 16;
 
-constexpr std::array<Parameter<GroupedVariant>, 6> kParameters{{
+constexpr std::array<Parameter<GroupedVariant>, 7> kParameters{{
     {"block_m", &GroupedVariant::block_m, 16, 256, 16},
     {"block_n", &GroupedVariant::block_n, 64, 256, 64},
     {"block_k", &GroupedVariant::block_k, 64, 512, 64},
     {"num_stages", &GroupedVariant::num_stages, 2, kMostStages, 1},
     {"row_step", &GroupedVariant::row_step, 8, 256, 8},
     {"cluster_n", &GroupedVariant::cluster_n, 1, 2, 1},
+    {"ping_pong", &GroupedVariant::ping_pong, 0, 1, 1},
 }};
 
 }  // namespace
@@ -51,6 +52,7 @@ Program GroupedVariant::program(const Device& device, DataType type) const {
   Program program = configured(kSource, *this, device, type);
   program.defines["GATED"] = gated ? "1" : "0";
   program.cluster_blocks = cluster_n;
+  program.overlaps_previous = fills_an_sm(program, device);
   return program;
 }
 
@@ -79,6 +81,16 @@ std::vector<Config> grouped_space(const Target& target) {
       if (columns == 64) add(tile, 2);
       tile.cluster_n = 2;
       add(tile);
+    }
+  }
+  // With a short K the stores take much of a tile's time, and ping-pong hides them.
+  for (const auto& [rows, columns] : {std::pair{192, 128}, {160, 128}, {128, 192}, {96, 256}}) {
+    for (const int cluster : {1, 2}) {
+      add({.block_m = rows,
+           .block_n = columns,
+           .row_step = rows < 128 ? 16 : 32,
+           .cluster_n = cluster,
+           .ping_pong = 1});
     }
   }
   return configs_of(space);

@@ -21,6 +21,8 @@ struct GroupedVariant {
   int row_step = 128;
   /// Blocks along N that share their rows of A by multicast.
   int cluster_n = 1;
+  /// 1 gives each of two consumers whole tiles, in turn.
+  int ping_pong = 0;
   /// A trait, not a parameter: whether the product ends in SwiGLU.
   bool gated = false;
 
@@ -28,7 +30,7 @@ struct GroupedVariant {
   [[nodiscard]] Config config() const;
 
   [[nodiscard]] grouped_kernel::Layout layout(const Device& /*device*/) const {
-    return {block_m, block_n, block_k, num_stages, row_step, cluster_n};
+    return {block_m, block_n, block_k, num_stages, row_step, cluster_n, ping_pong};
   }
   [[nodiscard]] std::string obstacle(const Device& device) const;
   [[nodiscard]] Program program(const Device& device, DataType type) const;

@@ -27,7 +27,7 @@ def warnings_anew(monkeypatch):
     monkeypatch.setattr(dispatch, "_warned", set())
 
 
-@pytest.mark.parametrize("op", ["linear", "grouped_mm", "moe", "attention"])
+@pytest.mark.parametrize("op", ["linear", "swiglu_linear", "grouped_mm", "moe", "attention"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_results(op, dtype):
     getattr(op_cases, f"check_{op}")(dtype=dtype, device="cuda")
@@ -70,6 +70,35 @@ def test_a_graph_follows_new_routing_and_a_new_thread_needs_no_context():
         old.copy_(new)
     graph.replay()
     assert_close(out, op_cases.moe_reference(*operands))
+
+
+@on_hopper
+@pytest.mark.parametrize("tokens", [2, 200])
+def test_a_chain_with_pytorchs_kernels_keeps_its_order(tokens):
+    """Each kernel reads what the last one wrote, as rows, weights or ids, or reuses its memory."""
+    x, w_gate_up, w_down, _, weights = op_cases.moe_operands(tokens, 8, 512, 256, **BF16)
+    square = torch.randn(512, 512, **BF16) / 512**0.5
+
+    def chain(after):
+        rows, matrix = x, square
+        for _ in range(12):
+            matrix = after(ops.linear(after(matrix.flip(0)), square))
+            rows = after(after(ops.linear(rows, matrix)) @ square)
+            rows = after(ops.linear(rows, after(square @ matrix)))
+            gate_up = after(w_gate_up.roll(1, 0))
+            ids = after(rows[:, :8].topk(3).indices)
+            rows = after(ops.linear(after(ops.moe(rows, gate_up, w_down, ids, weights)), square))
+            rows = after(torch.nn.functional.rms_norm(rows, [512]))
+        return rows
+
+    wanted = chain(lambda result: (torch.cuda.synchronize(), result)[1])
+    assert wanted.isfinite().all() and wanted.std() > 0.5
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = chain(lambda result: result)
+    for _ in range(10):
+        graph.replay()
+        assert torch.equal(replayed, wanted) and torch.equal(chain(lambda result: result), wanted)
 
 
 def test_the_ops_on_the_triton_kernels_as_on_other_gpus(monkeypatch):

@@ -16,7 +16,7 @@ from wavetune._torch.portable import Portable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not on a GPU")
 
-OPS = ("linear", "grouped_mm", "moe", "attention")
+OPS = ("linear", "swiglu_linear", "grouped_mm", "moe", "attention")
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -131,6 +131,16 @@ def test_shapes_that_do_not_go_together_are_named():
         ops.moe(x, w_gate_up.mT, w_down, ids, weights)
     with refused(match="topk_ids must be int32 or int64"):
         ops.moe(x, w_gate_up, w_down, weights, ids)
+    operands = x, w_gate_up, w_down, ids, weights
+    for options, message in [
+        ({"b_down": w_down[:, 0]}, r"b_down must be \[experts, hidden\], here \[6, 64\]"),
+        ({"activation": "relu"}, "one of silu, gelu, gelu_tanh, not 'relu'"),
+        ({"activation": "gelu", "alpha": 2}, "1 but for silu"),
+        ({"limit": 0}, "limit must be above 0"),
+        ({"up_shift": float("nan")}, "up_shift must be finite"),
+    ]:
+        with refused(match=message):
+            ops.moe(*operands, **options)
     with refused(match="ends must be"):
         ops.grouped_mm(x, w_gate_up, ids[0])
     with refused(match="multiple of kv_heads"):

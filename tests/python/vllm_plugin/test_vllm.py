@@ -2,6 +2,8 @@
 import gc
 import multiprocessing.connection
 import re
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -39,6 +41,7 @@ FAMILIES = {
     # Every token goes to every expert, so that no rounding can change its route.
     "qwen3_moe": EXPERTS,
     "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 64, "hidden_size": 256},
+    "gpt_oss": {"num_local_experts": 8, "num_experts_per_tok": 8, "sliding_window": 20},
 }
 
 
@@ -75,15 +78,78 @@ def assert_same_logits(engine, reference, heads_first=False):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_are_those_of_transformers(family, save, log, monkeypatch):
     folder, reference = save(family)
-    products = spy(monkeypatch, "linear")
+    products, fused = spy(monkeypatch, "linear"), spy(monkeypatch, "swiglu_linear", layers)
     engine = Engine(folder)
     (report,) = log
     assert "attention: took over 2 layers" in report
-    assert ("moe: took over 2 layers" in report) == family.endswith("moe"), report
+    assert ("moe: took over 2 layers" in report) == family.endswith(("moe", "oss")), report
     # The gate of Qwen2's shared expert has one row.
     assert ("left" in report) == (family == "qwen2_moe"), report
     assert_same_logits(engine, reference, heads_first=family == "llama")
-    assert len(products) == 3 * int(report.partition("linear: took over ")[2].split()[0])
+    taken = int(report.partition("linear: took over ")[2].split()[0])
+    assert len(products) + len(fused) == 3 * taken
+    assert fused or family not in ("llama", "qwen2", "mistral")
+
+
+def test_an_mlp_is_fused_only_if_nothing_would_be_skipped(save, monkeypatch):
+    from wavetune._integrations.vllm import mlp
+
+    monkeypatch.setenv("WAVETUNE_OPS", "attention")
+    first, second = (layer.mlp for layer in Engine(save("mistral")[0]).model.model.layers)
+    assert mlp.can_fuse(first, first.gate_up_proj) and not mlp.can_fuse(first, first.down_proj)
+    first.act_fn.register_forward_hook(lambda *_: None)
+    assert not mlp.can_fuse(first, first.gate_up_proj)
+
+    def plain(self, x):
+        return self.down_proj(self.act_fn(self.gate_up_proj(x)[0]))[0]
+
+    def scaled(self, x):
+        return 2 * self.down_proj(self.act_fn(self.gate_up_proj(x)[0]))[0]
+
+    def by_size(self, x):
+        return plain(self, x) if len(x) < 99 else x
+
+    def with_residual(self, x, residual=None):
+        return plain(self, x)
+
+    for forward in plain, scaled, by_size, with_residual:
+        second.forward = forward.__get__(second)
+        assert mlp.can_fuse(second, second.gate_up_proj) == (forward is plain)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "theirs"),
+    [
+        ("gelu", {}, ("GeluAndMul", "none")),
+        ("gelu_tanh", {}, ("GeluAndMul", "tanh")),
+        ("swigluoai", {}, ("SwigluOAIAndMul",)),
+        ("silu", {"limit": 2}, ("SiluAndMulWithClamp", 2)),
+        ("swigluoai_uninterleave", {"limit": 3, "alpha": 1.5, "beta": 1},
+         ("SiluAndMulWithClamp", 3, 1.5, 1)),
+        ("silu", {"alpha": 1.5}, None),
+        ("silu", {"limit": 0}, None),
+        ("gelu", {"limit": 2}, None),
+        ("swiglustep", {}, None),
+    ],
+)  # fmt: skip
+def test_each_gate_is_that_of_vllms_own_layer(name, options, theirs, monkeypatch):
+    from vllm.config import CompilationConfig, VllmConfig, set_current_vllm_config
+    from vllm.model_executor.layers import activation
+
+    from wavetune._integrations.vllm import experts
+    from wavetune._torch import plain
+
+    fields = {f"swiglu_{key}": options.get(key) for key in ("limit", "alpha", "beta")}
+    gate = experts._gate(SimpleNamespace(activation=experts.MoEActivation(name), **fields))
+    assert (gate is None) == (theirs is None)
+    if theirs:
+        monkeypatch.setattr(torch.ops, "_C", mock.Mock())
+        with set_current_vllm_config(
+            VllmConfig(compilation_config=CompilationConfig(custom_ops=["none"]))
+        ):
+            layer = getattr(activation, theirs[0])(*theirs[1:])
+        both = 5 * torch.randn(9, 64)
+        torch.testing.assert_close(plain._gated(both, **gate), layer.forward_native(both))
 
 
 def test_experts_keep_their_layout_where_vllm_prefers_flashinfer(save, log, monkeypatch):
@@ -119,23 +185,6 @@ def test_two_ranks_give_the_logits_of_the_whole_model(save, options, monkeypatch
     assert [rank.exitcode for rank in ranks] == [0, 0]
 
 
-@torch.inference_mode()
-def test_sinks_and_windows_are_passed_on_where_the_experts_stay(save, log, monkeypatch):
-    folder, _ = save("gpt_oss", num_local_experts=4, num_experts_per_tok=2, sliding_window=20)
-    engine = Engine(folder)
-    assert "moe: left 2 layers (routed_experts): its activation is swigluoai" in log[0]
-    engine.allocate_cache()
-    calls = spy(monkeypatch, "paged_attention")
-    batch = engine.batch([range(5)], [[1]])
-    for layer, window in zip(engine.layers, [20, None], strict=True):
-        metadata = engine.builders[layer.layer_name].build(0, batch)
-        q, out = torch.zeros(2, 5, 4, 64, dtype=layer.dtype)
-        layer.impl.forward(layer, q, None, None, layer.kv_cache, metadata, out)
-        _, named = calls.pop()
-        assert named["sinks"] is layer.impl.sinks and named["sinks"].any()
-        assert named["window"] == window and named["out"] is out
-
-
 def test_the_kernels_are_loaded_with_the_model(save, monkeypatch):
     loaded = pretend_hopper(monkeypatch)
     Engine(save("qwen3_moe")[0])
@@ -151,8 +200,9 @@ def test_each_pass_plans_once(save, monkeypatch):
     assert len(plans) == 2
 
 
-def test_a_compiled_layer_holds_the_op(save):
-    layer = Engine(save("llama", attention_bias=True)[0]).model.model.layers[0].self_attn.qkv_proj
+def test_compiled_layers_hold_the_ops(save):
+    folder, reference = save("llama", mlp_bias=True)
+    mlp = Engine(folder).model.model.layers[0].mlp
     targets = []
 
     def backend(graph, inputs):
@@ -161,10 +211,10 @@ def test_a_compiled_layer_holds_the_op(save):
 
     x = torch.randn(3, 128).half()
     with torch.inference_mode():
-        apply = torch.compile(layer.quant_method.apply, backend=backend, fullgraph=True)
-        found = apply(layer, x, layer.bias)
-    assert "wavetune.linear" in targets
-    assert torch.equal(found, torch.nn.functional.linear(x, layer.weight, layer.bias))
+        found = torch.compile(mlp, backend=backend, fullgraph=True)(x)
+        wanted = reference.model.layers[0].mlp(x.float())
+    assert {"wavetune.linear", "wavetune.swiglu_linear"} <= set(targets)
+    torch.testing.assert_close(found.float(), wanted, rtol=0, atol=0.02)
 
 
 def classes(engine):

@@ -25,13 +25,26 @@ from wavetune._integrations.takeover import Left, Taken
 from wavetune._integrations.traffic import ExpertSizes
 from wavetune._integrations.vllm.config import why_not_weighted_layers
 
-_SWIGLU_OPTIONS = ("swiglu_limit", "swiglu_alpha", "swiglu_beta")
+# vLLM's name of each option of a gate, and ours.
+_GATE_OPTIONS = {"swiglu_limit": "limit", "swiglu_alpha": "alpha", "swiglu_beta": "up_shift"}
+# For each activation, what it fixes, and the options that vLLM's kernel heeds.
+_GATES: dict[MoEActivation, tuple[dict[str, Any], set[str]]] = {
+    MoEActivation.SILU: ({}, {"limit"}),
+    MoEActivation.GELU: ({"activation": "gelu"}, set()),
+    MoEActivation.GELU_TANH: ({"activation": "gelu_tanh"}, set()),
+    MoEActivation.SWIGLUOAI: (
+        {"alpha": 1.702, "limit": 7.0, "up_shift": 1.0, "interleaved": True},
+        set(),
+    ),
+    MoEActivation.SWIGLUOAI_UNINTERLEAVE: ({}, {"limit", "alpha", "up_shift"}),
+}
 
 
 class ExpertsMethod(UnquantizedFusedMoEMethod):
     """vLLM's own method, until `first_expert` is set."""
 
     first_expert: int | None = None
+    gate: dict[str, Any]
     unquantized_backend: Any
 
     def __init__(self, moe: Any) -> None:
@@ -59,7 +72,28 @@ class ExpertsMethod(UnquantizedFusedMoEMethod):
         return layers.experts(
             x, layer.w13_weight, layer.w2_weight, topk_ids, topk_weights,
             first_expert=self.first_expert, weigh_inputs=layer.apply_router_weight_on_input,
+            **_biases(layer), **self.gate,
         )  # fmt: skip
+
+
+def _biases(layer: Any) -> dict[str, torch.Tensor]:
+    has_bias = layer.quant_method.moe.has_bias
+    return {"b_gate_up": layer.w13_bias, "b_down": layer.w2_bias} if has_bias else {}
+
+
+def _gate(owner: Any) -> dict[str, Any] | None:
+    """The options of `moe` for a layer or its config. None if the gate is not known."""
+    if owner.activation not in _GATES:
+        return None
+    fixed, heeded = _GATES[owner.activation]
+    values = {ours: getattr(owner, theirs) for theirs, ours in _GATE_OPTIONS.items()}
+    given = {name: float(value) for name, value in values.items() if value is not None}
+    sound = given.keys() <= heeded and min(given.get("limit", 1), given.get("alpha", 1)) > 0
+    return fixed | given if sound else None
+
+
+def _switch(layer: Any) -> None:
+    layer.quant_method.gate, layer.quant_method.first_expert = _gate(layer), _first_expert(layer)
 
 
 def register() -> None:
@@ -70,12 +104,10 @@ def register() -> None:
 
 def _why_not_config(moe: Any, config: Any) -> str | None:
     parallel = moe.moe_parallel_config
-    if moe.activation is not MoEActivation.SILU:
-        return f"its activation is {moe.activation.value}, not SwiGLU"
-    if any(getattr(moe, option) is not None for option in _SWIGLU_OPTIONS):
-        return "its SwiGLU is clamped or scaled"
-    if moe.has_bias:
-        return "its experts have biases"
+    if moe.activation not in _GATES:
+        return f"its activation is {moe.activation.value}"
+    if _gate(moe) is None:
+        return f"its activation, {moe.activation.value}, has options that are not known"
     if parallel.dp_size > 1 or parallel.pcp_size > 1 or parallel.sp_size > 1:
         return "its GPUs exchange tokens, under data, context or sequence parallelism"
     if parallel.enable_eplb:
@@ -111,15 +143,16 @@ def _why_not(layer: Any, config: Any) -> str | None:
     exchange = type(method.moe_kernel.prepare_finalize)
     if exchange is not MoEPrepareAndFinalizeNoDPEPModular:
         return f"its tokens go through {exchange.__name__}"
-    if layer.activation is not MoEActivation.SILU or any(
-        getattr(layer, option) is not None for option in _SWIGLU_OPTIONS
-    ):
+    if _gate(layer) != _gate(method.moe):
         return "the model has changed its activation"
     if getattr(method.moe, "use_deferred_moe_finalize", False):
         return "the model sums its experts' results itself"
     if _first_expert(layer) is None:
         return "this GPU's experts do not follow each other"
-    return layers.why_not_weights(layer.w13_weight, layer.w2_weight)
+    biases = _biases(layer).values()
+    if any(bias.dtype != layer.w2_weight.dtype for bias in biases):
+        return "its biases and its weights differ in dtype"
+    return layers.why_not_weights(layer.w13_weight, layer.w2_weight, *biases)
 
 
 def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
@@ -131,5 +164,4 @@ def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
             continue
         experts, hidden, width = layer.w2_weight.shape
         sizes = ExpertSizes(experts, hidden, width, layer.global_num_experts, layer.top_k)
-        switch = partial(setattr, layer.quant_method, "first_expert", _first_expert(layer))
-        yield Taken(name, switch, sizes)
+        yield Taken(name, partial(_switch, layer), sizes)

@@ -16,7 +16,8 @@ from vllm.model_executor.parameter import ModelWeightParameter
 
 from wavetune._integrations import layers
 from wavetune._integrations.takeover import Left, Taken
-from wavetune._integrations.traffic import LinearSizes
+from wavetune._integrations.traffic import LinearSizes, SwigluSizes
+from wavetune._integrations.vllm import mlp
 from wavetune._integrations.vllm.config import why_not_weighted_layers
 
 
@@ -75,5 +76,9 @@ def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
             yield Left(name, reason)
             continue
         n, k = layer.weight.shape
+        parent = modules[name.rpartition(".")[0]]
+        if mlp.can_fuse(parent, layer):
+            yield Taken(name, partial(mlp.fuse, parent), SwigluSizes(n, k))
+            continue
         switch = partial(layers.switch_method, layer, _METHODS[type(layer.quant_method)])
         yield Taken(name, switch, LinearSizes(n, k, is_output=isinstance(layer, head)))

@@ -51,7 +51,7 @@ def _take_over(worker: Any, ops: tuple[str, ...]) -> None:
 
 def _key_compile_cache(taken: list[Taken]) -> None:
     """vLLM hashes each of its environment variables into the names of its compiled graphs."""
-    names = "\n".join([wavetune.__version__, *(layer.name for layer in taken)])
+    names = "\n".join([wavetune.__version__, *(f"{layer.name} {layer.sizes}" for layer in taken)])
     digest = hashlib.sha256(names.encode()).hexdigest()
     envs.environment_variables["WAVETUNE_LAYERS"] = lambda: digest
 

@@ -1,0 +1,62 @@
+"""Dense MLPs, whose SwiGLU can go into the product before it."""
+
+import dis
+from collections.abc import Callable
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.activation import SiluAndMul
+from vllm.model_executor.layers.linear import MergedColumnParallelLinear, UnquantizedLinearMethod
+
+from wavetune._integrations import layers
+
+_PARTS = ("gate_up_proj", "act_fn", "down_proj")
+# Before a layer that is not quantized, this only calls the activation that it holds.
+_WRAPPER = "vllm.model_executor.models.transformers.fusers.glu", "ActAndMulQuant"
+
+
+def _only_chains_its_parts(mlp: Any) -> bool:
+    """Runs its `forward`, which must have no branch, on stand-ins that spell out what it does."""
+
+    def stand_in(name: str) -> Callable[..., Any]:
+        with_bias = getattr(getattr(mlp, name), "return_bias", False)
+        return lambda x, *_: (f"{name}({x})", None) if with_bias else f"{name}({x})"
+
+    try:
+        forward = mlp.forward.__func__
+        result = forward(SimpleNamespace(**{name: stand_in(name) for name in _PARTS}), "x")
+    except Exception:
+        return False
+    branches = any("JUMP" in step.opname for step in dis.get_instructions(forward))
+    plain = forward.__code__.co_argcount == 2 and not branches
+    return plain and result == "down_proj(act_fn(gate_up_proj(x)))"
+
+
+def can_fuse(mlp: Any, layer: Any) -> bool:
+    """Whether `layer`, a part of `mlp` that the GEMM could take, is followed by plain SwiGLU."""
+    if not all(hasattr(mlp, name) for name in _PARTS) or mlp.gate_up_proj is not layer:
+        return False
+    activation = mlp.act_fn
+    if (type(activation).__module__, type(activation).__name__) == _WRAPPER:
+        activation = activation.act
+    skipped = layer, mlp.act_fn, activation
+    return (
+        (type(layer), type(activation)) == (MergedColumnParallelLinear, SiluAndMul)
+        and type(getattr(mlp.down_proj, "quant_method", None)) is UnquantizedLinearMethod
+        and not any("forward" in vars(part) for part in skipped)
+        and not any(part._forward_hooks or part._forward_pre_hooks for part in skipped)
+        and not (layer.gather_output or layer.skip_bias_add)
+        and _only_chains_its_parts(mlp)
+        and layers.why_not_swiglu(layer.weight) is None
+    )
+
+
+def _forward(mlp: Any, /, *positional: torch.Tensor, **named: torch.Tensor) -> torch.Tensor:
+    (x,) = *positional, *named.values()
+    result = mlp.down_proj(layers.swiglu_linear(mlp.gate_up_proj, x))
+    return result[0] if mlp.down_proj.return_bias else result
+
+
+def fuse(mlp: Any) -> None:
+    mlp.forward = MethodType(_forward, mlp)
