@@ -35,6 +35,8 @@ __device__ T __ldg(const T*);
 template <typename T>
 __device__ T __ldcg(const T*);
 template <typename T>
+__device__ T __ldcs(const T*);
+template <typename T>
 __device__ T atomicMin(T*, T);
 template <typename T>
 __device__ T __shfl_sync(unsigned, T, int);
@@ -48,6 +50,7 @@ __device__ unsigned __reduce_add_sync(unsigned, unsigned);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ int __all_sync(unsigned, bool);
 __device__ void __syncwarp();
+__device__ void __threadfence();
 __device__ void __threadfence_system();
 __device__ int __ffs(int);
 __device__ int __popc(unsigned);
@@ -55,6 +58,8 @@ __device__ float exp2f(float);
 __device__ float __expf(float);
 __device__ float __fdividef(float, float);
 __device__ float fmaxf(float, float);
+__device__ float fminf(float, float);
+__device__ float copysignf(float, float);
 __device__ float fmaf(float, float, float);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ float __uint_as_float(unsigned);

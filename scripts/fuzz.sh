@@ -13,13 +13,14 @@ cmake -S . -B "$build" --log-level=WARNING -DWAVETUNE_FUZZ=ON -DCMAKE_BUILD_TYPE
 cmake --build "$build" -j "$(nproc)" --target fuzz
 
 seeds=$build/corpus
-mkdir -p "$seeds"/{recording,shape_file,table,expression,model_config,fault_log}
+mkdir -p "$seeds"/{recording,shape_file,table,expression,model_config,fault_log,live}
 for file in data/h100/*.scatter.csv.gz; do
   name=$(basename "$file" .gz)
   { zcat "$file" || true; } | head -n 4 | tee "$seeds/shape_file/$name" >"$seeds/recording/$name"
   gzip -kf "$seeds/shape_file/$name"
 done
 cp tests/fixtures/*.json "$seeds/table"
+cp tests/fuzz/live/* "$seeds/live"
 cp tests/fuzz/*.json "$seeds/model_config"
 printf 'block_m=64 warps=4\tfaults on m=1\n' >"$seeds/fault_log/seed"
 echo 'cdiv(a, c) * max(b % 3, min(a - d, 2)) / (1 + c)' >"$seeds/expression/seed"

@@ -102,5 +102,5 @@ if(EXISTS "${PROJECT_BINARY_DIR}/newest-triton")
   endforeach()
   # One GPU of each vendor, as a compile takes a quarter of a minute.
   set_property(TEST python.compiled.newest_triton APPEND PROPERTY ENVIRONMENT
-    "PYTEST_ADDOPTS=-k 'not sm_80 and not sm_100 and not gfx950'")
+    "PYTEST_ADDOPTS=-k 'not sm_80 and not sm_100 and not gfx950 and (portable or not gfx942)'")
 endif()

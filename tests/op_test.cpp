@@ -70,6 +70,7 @@ TEST_F(OpTables, AnotherHopperGetsTheH100sTableScaledToItsSms) {
 
 TEST_F(OpTables, ATunedTableComesFirstAndSaysHowWellItMatches) {
   Table table = gemm_table();
+  table.op = {};  // Only its fingerprint then tells its type.
   table.provenance.kernel_fingerprint =
       kernel_fingerprint(gemm_.tunable({h100_, DataType::fp16, {}}));
   auto [found, warning] = found_with(to_json(table));

@@ -14,6 +14,7 @@
 #include "store/shape_file.hpp"
 #include "store/table_file.hpp"
 #include "tune/fault_log.hpp"
+#include "tune/live_kernel.hpp"
 
 namespace wavetune::detail {
 namespace {
@@ -41,13 +42,28 @@ void recording(const std::string& text) {
   });
 }
 
-/// Through a file, so that gzip is covered too.
-void shape_file(const std::string& text) {
+std::string file_with(const std::string& text) {
   static const int kFile = memfd_create("input", 0);
   if (ftruncate(kFile, 0) != 0 || pwrite(kFile, text.data(), text.size(), 0) < 0) std::abort();
-  for_each_family([](const Family& family) {
-    read_shape_file(fmt::format("/proc/self/fd/{}", kFile), family);
-  });
+  return fmt::format("/proc/self/fd/{}", kFile);
+}
+
+/// Through a file, so that gzip is covered too.
+void shape_file(const std::string& text) {
+  const std::string path = file_with(text);
+  for_each_family([&](const Family& family) { read_shape_file(path, family); });
+}
+
+/// As a journal of live calls, and as a frozen table.
+void live(const std::string& text) {
+  const std::string path = file_with(text);
+  const auto journal = LiveJournal::open(path);
+  LiveKernel kernel = journal ? LiveKernel(journal->subject().device.sms, journal)
+                              : LiveKernel(read_frozen_table(path));
+  for (const LiveStudy* study : kernel.studies()) {
+    const LiveCall call{{4096, 1024, 7}, std::vector<std::int64_t>(study->configs().size(), 9)};
+    if (study->ranking(call, {}).size() > study->summary().configs) std::abort();
+  }
 }
 
 void table(const std::string& text) {
@@ -88,11 +104,15 @@ void model_config(const std::string& text) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace wavetune::detail;
-  static const auto kParse =
-      std::map<std::string, void (*)(const std::string&)>{
-          {"recording", recording}, {"shape_file", shape_file}, {"table", table},
-          {"fault_log", fault_log}, {"expression", expression}, {"model_config", model_config}}
-          .at(std::getenv("PARSER"));
+  static const auto kParse = std::map<std::string, void (*)(const std::string&)>{
+      {"live", live},
+      {"recording", recording},
+      {"shape_file", shape_file},
+      {"table", table},
+      {"fault_log", fault_log},
+      {"expression", expression},
+      {"model_config",
+       model_config}}.at(std::getenv("PARSER"));
   try {
     kParse(std::string(data, data + size));
   } catch (const wavetune::InputError&) {

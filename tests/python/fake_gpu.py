@@ -122,8 +122,8 @@ class FakeGpu:
                 gpu.now_us += gpu.host_us if self.late else 0
 
             def query(self):
-                """The GPU is two launches behind the host, unless it was idle."""
-                return self.late or gpu.launched >= self.launched + 2
+                """The GPU is three launches behind the host, unless it was idle."""
+                return self.late or gpu.launched >= self.launched + 3
 
             def synchronize(self):
                 pass
