@@ -13,7 +13,7 @@ from wavetune._core import Error
 from wavetune._patches import Patch, when_imported
 from wavetune._serving import TuningWarning
 
-# The releases of Triton whose tuner and compiler this has been tested with.
+# The releases of Triton whose tuner we stand in for. docs/support.md says which are tested.
 _KNOWN_TRITONS = ("3.6", "3.7", "3.8", "3.9")
 _TRACER = "torch._higher_order_ops.triton_kernel_wrap"
 
