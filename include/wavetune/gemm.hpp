@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "wavetune/fp8.hpp"
 #include "wavetune/program.hpp"
 #include "wavetune/untuned.hpp"
 
@@ -26,7 +27,17 @@ struct GemmArguments {
   std::int64_t lda = 0;
   std::int64_t ldb = 0;
   std::int64_t ldc = 0;
+  /// With data, the product is in FP8: b is e4m3, and k and the strides of e4m3 matrices are
+  /// multiples of 16. c and the bias keep `type`.
+  Scales b_scales = {};
+  Quantization a_quantization = {};
+  /// Only an FP8 product of 16-bit activations needs one: on the GPU and 16-byte aligned.
+  void* workspace = nullptr;
+  std::int64_t workspace_bytes = 0;
 };
+
+/// The workspace that a product of this size needs to quantise its activations.
+std::int64_t gemm_workspace_bytes(std::int64_t m, std::int64_t k);
 
 /// The Hopper GEMM, bound to the CUDA context that is current when it is made. A config's code is
 /// loaded on first use, and compiled first if the disk cache lacks it. Any thread may call it.
@@ -39,7 +50,7 @@ class Gemm {
   explicit Gemm(const std::filesystem::path& table);
   explicit Gemm(Untuned);
 
-  /// Starts the product on `stream`, with no workspace and no synchronisation.
+  /// Starts the product on `stream`, with no synchronisation.
   void operator()(const GemmArguments& arguments, Stream stream = nullptr) const;
 
   /// Loads every config of the table now, so that no later call stalls.
@@ -47,6 +58,7 @@ class Gemm {
 
   /// The config that a product of this size would run.
   [[nodiscard]] Config config(std::int64_t m, std::int64_t n, std::int64_t k) const;
+  [[nodiscard]] Config config(std::int64_t m, std::int64_t n, std::int64_t k, DataType type) const;
 
  private:
   std::shared_ptr<detail::Runner> runner_;

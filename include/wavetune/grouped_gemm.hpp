@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "wavetune/fp8.hpp"
 #include "wavetune/program.hpp"
 #include "wavetune/untuned.hpp"
 
@@ -35,6 +36,9 @@ struct GroupedGemmArguments {
   std::int64_t b_expert_stride = 0;
   /// Optional, on the host: typical rows for each expert. It guides the pick and nothing else.
   std::span<const std::int32_t> expected_rows = {};
+  /// With data, the product is in FP8, as in GemmArguments. a is e4m3 too: see `quantize`.
+  Scales b_scales = {};
+  Scales a_scales = {};
 };
 
 /// What an expert makes of its gate's result g and its up projection's u:
@@ -87,9 +91,17 @@ struct MoeArguments {
   const void* b_down = nullptr;
   /// If set, the gate's rows and up's alternate in w_gate_up and b_gate_up, as in gpt-oss.
   bool interleaved = false;
+  /// With data, both products are in FP8: the weights are e4m3, and hidden and width are multiples
+  /// of 16. out and the biases keep `type`.
+  Scales gate_up_scales = {};
+  Scales down_scales = {};
+  Quantization x_quantization = {};
+  /// Of the gate's results, which the down product reads. It cannot be `done`.
+  Quantization gated_quantization = {};
 };
 
-/// The workspace that a layer of these sizes needs. Reads no pointer.
+/// The workspace that a layer of these sizes needs. Follows no pointer; of the scales, it looks
+/// only at whether `gate_up_scales` has data.
 std::int64_t moe_workspace_bytes(const MoeArguments& arguments);
 
 /// The Hopper grouped GEMM and the layer built on it. Tables, contexts, threads and loading are as

@@ -14,7 +14,8 @@ namespace wavetune {
 /// The same type as cudaStream_t and CUstream. Null is the default stream.
 using Stream = CUstream_st*;
 
-enum class DataType { bf16, fp16, fp32, int32 };
+/// fp8 is e4m3: finite up to 448, with no infinity.
+enum class DataType { bf16, fp16, fp32, int32, fp8 };
 
 /// CUDA C++ source for NVRTC, and how its blocks are launched.
 struct Program {
