@@ -41,19 +41,23 @@ std::vector<std::string> op_names() {
 INSTANTIATE_TEST_SUITE_P(Compiles, EveryOp, testing::ValuesIn(op_names()),
                          [](const auto& test) { return test.param; });
 
-/// Each config is compiled with each value of the traits, in the op's types by turns. A stack frame
-/// is an array that left the registers, which ptxas does not call a spill. WAVETUNE_TEST_STRIDE=N
-/// takes every Nth program.
+/// Each config is compiled with each value of the traits, in the types of one width by turns. A
+/// stack frame is an array that left the registers, which ptxas does not call a spill.
+/// WAVETUNE_TEST_STRIDE=N takes every Nth program.
 TEST_P(EveryOp, WithoutSpillsOrSerialisedMultiplies) {
   const Op& op = *find_op(GetParam());
   std::vector<Program> programs;
   for (const DataType type : op.types)
     std::ranges::copy(op.helpers(type), std::back_inserter(programs));
   for (const Config& traits : op.family != nullptr ? op.trait_values() : std::vector<Config>()) {
-    Target target = op.target(named_device("h100"), traits);
-    for (const Config& config : op.space(target)) {
-      target.type = op.types[programs.size() % op.types.size()];
-      programs.push_back(op.variant(config, traits).program(target));
+    for (std::size_t type = 0; type < op.types.size(); ++type) {
+      const Target target{named_device("h100"), op.types[type], traits};
+      const std::size_t turns =
+          std::ranges::count(op.types, element_bytes(target.type), element_bytes);
+      const std::vector<Config> space = op.space(target);
+      for (std::size_t i = type % turns; i < space.size(); i += turns) {
+        programs.push_back(op.variant(space[i], traits).program(target));
+      }
     }
   }
   ASSERT_FALSE(programs.empty());

@@ -8,9 +8,10 @@ namespace gemm_kernel {
 
 using namespace sm90;
 
-constexpr Layout kLayout{BLOCK_M, BLOCK_N,   BLOCK_K,   NUM_STAGES, SWAP_AB,
-                         SPLIT_K, CLUSTER_M, CLUSTER_N, PING_PONG,  STORE_BUFFERS};
 constexpr Element kElement = Element::ELEMENT;
+constexpr bool kFp8 = kElement == Element::fp8;
+constexpr Layout kLayout{BLOCK_M,   BLOCK_N,   BLOCK_K,   NUM_STAGES,    SWAP_AB, SPLIT_K,
+                         CLUSTER_M, CLUSTER_N, PING_PONG, STORE_BUFFERS, kFp8};
 
 constexpr bool kSwap = SWAP_AB != 0;
 constexpr bool kPingPong = PING_PONG != 0;

@@ -1,4 +1,4 @@
-// From accumulators to C: bias, and the direct and staged stores.
+// From accumulators to C: channel scales, bias, and the direct and staged stores.
 #pragma once
 
 #include "gemm/config.cuh"
@@ -11,38 +11,58 @@ __device__ inline int warp_row(int warp, int slab) {
   return ((kPingPong ? 0 : warp / 4 * kSlabs) + slab) * kSlabRows + warp % 4 * 16;
 }
 
-__device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origin, int warp) {
-  const u16* bias = static_cast<const u16*>(problem.bias) + origin.n;
-  const int columns_left = problem.n - origin.n;
+/// Calls change(sum, value) for each sum, with the value of its column of C. load(n) gives those of
+/// the even column n and of the next.
+template <typename Load, typename Change>
+__device__ inline void by_column(Sums& sums, const Problem& problem, Origin origin, int warp,
+                                 const Load& load, const Change& change) {
+  const auto pair_at = [&](int n) {
+    return n < problem.n - origin.n ? load(origin.n + n) : float2{};
+  };
   if constexpr (kSwap) {
 #pragma unroll
     for (int half = 0; half < 2 * kSlabs; ++half) {
-      const int n = warp_row(warp, half / 2) + half % 2 * 8 + lane_index() / 4;
-      const float value = n < columns_left ? widen<kElement>(bias[n]) : 0.0F;
+      const float2 pair = pair_at(warp_row(warp, half / 2) + half % 2 * 8 + lane_index() / 8 * 2);
+      const float value = lane_index() / 4 % 2 == 0 ? pair.x : pair.y;
 #pragma unroll
       for (int i = 0; i < kColumns / 4; ++i) {
-        sums[half / 2].d[i / 2 * 4 + half % 2 * 2 + i % 2] += value;
+        change(sums[half / 2].d[i / 2 * 4 + half % 2 * 2 + i % 2], value);
       }
     }
   } else {
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
-      const int n = j * 8 + lane_index() % 4 * 2;
-      const u32 pair = n < columns_left ? *reinterpret_cast<const u32*>(bias + n) : 0;
+      const float2 pair = pair_at(j * 8 + lane_index() % 4 * 2);
 #pragma unroll
       for (int i = 0; i < 4 * kSlabs; ++i) {
-        sums[i / 4].d[4 * j + i % 4] += widen<kElement>(static_cast<u16>(pair >> i % 2 * 16));
+        change(sums[i / 4].d[4 * j + i % 4], i % 2 == 0 ? pair.x : pair.y);
       }
     }
   }
 }
 
+template <Element Type>
+__device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origin, int warp) {
+  const auto load = [&](int n) {
+    const u32 pair = static_cast<const u32*>(problem.bias)[n / 2];
+    return float2{widen<Type>(static_cast<u16>(pair)), widen<Type>(static_cast<u16>(pair >> 16))};
+  };
+  by_column(sums, problem, origin, warp, load, [](float& sum, float value) { sum += value; });
+}
+
+__device__ inline void scale_channels(Sums& sums, const Problem& problem, Origin origin, int warp) {
+  const float* const scales = problem.scales.weights.data;
+  const auto load = [&](int n) { return float2{scales[n], scales[n + 1]}; };
+  by_column(sums, problem, origin, warp, load, [](float& sum, float value) { sum *= value; });
+}
+
 /// Writes one warp's 16 x 8 piece, whose corner is (row, column) of the tile.
+template <Element Type>
 __device__ inline void store_piece(const float* piece, const Problem& problem, Origin origin,
                                    int row, int column) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    u32 fragment = pack<kElement>(piece[2 * half], piece[2 * half + 1]);
+    u32 fragment = pack<Type>(piece[2 * half], piece[2 * half + 1]);
     if constexpr (kSwap) fragment = transpose_fragment(fragment);
     const int m = origin.m + (kSwap ? column : row + half * 8) + lane_index() / 4;
     const int n = origin.n + (kSwap ? row + half * 8 : column) + lane_index() % 4 * 2;
@@ -52,6 +72,7 @@ __device__ inline void store_piece(const float* piece, const Problem& problem, O
   }
 }
 
+template <Element Type>
 __device__ inline void store_direct(const Sums& sums, const Problem& problem, Origin origin,
                                     int warp) {
 #pragma unroll
@@ -59,7 +80,7 @@ __device__ inline void store_direct(const Sums& sums, const Problem& problem, Or
     if (warp_row(warp, slab) >= kRows) return;
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
-      store_piece(&sums[slab].d[4 * j], problem, origin, warp_row(warp, slab), 8 * j);
+      store_piece<Type>(&sums[slab].d[4 * j], problem, origin, warp_row(warp, slab), 8 * j);
     }
   }
 }
@@ -71,12 +92,13 @@ class StagedStore {
   __device__ StagedStore(SharedAddress region, const BoxMaps& maps, int warp)
       : buffers_(region + warp / 4 * kBuffers * kChunkBytes), maps_(maps), warp_(warp) {}
 
+  template <Element Type>
   __device__ void store(const Sums& sums, Origin origin) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += kChunkColumns) {
-        store_chunk(sums[slab], origin, warp_row(warp_ / 4 * 4, slab), column);
+        store_chunk<Type>(sums[slab], origin, warp_row(warp_ / 4 * 4, slab), column);
       }
     }
   }
@@ -102,6 +124,7 @@ class StagedStore {
     return row * width * 2 + unit * 16;
   }
 
+  template <Element Type>
   __device__ void store_chunk(const Accumulator<kColumns>& slab, Origin origin, int row,
                               int column) {
     const int width = min(kChunkColumns, kColumns - column);
@@ -114,8 +137,8 @@ class StagedStore {
     for (int j = 0; j < kChunkColumns / 8; ++j) {
       if (j * 8 >= width) break;
       const float* piece = &slab.d[column / 2 + 4 * j];
-      store_fragments<kSwap>(buffer + offset_of_piece(j, width), pack<kElement>(piece[0], piece[1]),
-                             pack<kElement>(piece[2], piece[3]));
+      store_fragments<kSwap>(buffer + offset_of_piece(j, width), pack<Type>(piece[0], piece[1]),
+                             pack<Type>(piece[2], piece[3]));
     }
     fence_for_copy_engine();
     warpgroup_sync(warp_ / 4);  // All four warps have written before the store starts.

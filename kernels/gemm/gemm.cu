@@ -5,12 +5,14 @@
 #include "sm90/overlap.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/product.cuh"
+#include "sm90/scaled_product.cuh"
 
 namespace gemm_kernel {
 
 constexpr int kThreads = kLayout.threads();
 constexpr int kTeamWarps = kLayout.team() * 4;
-constexpr int kBoxes = BLOCK_K / kBoxK;
+constexpr int kBoxes = kLayout.boxes();
+constexpr int kBoxDepth = kLayout.box_k();
 constexpr int kBoxBytes = kLayout.box_bytes();
 constexpr int kStageBytes = kLayout.stage_bytes();
 constexpr int kEpilogueOffset = kLayout.epilogue_offset();
@@ -24,6 +26,20 @@ constexpr int kOffsetOfB = BLOCK_M * kBoxRowBytes;
 constexpr bool kMoveRegisters = kConsumers > 1 && kLayout.accumulator_registers() > 80;
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
+
+/// See ScaledProduct.
+struct ScaledPlan {
+  static constexpr int kBoxes = kLayout.boxes();
+  static constexpr int kBoxBytes = kLayout.box_bytes();
+  static constexpr int kScalesOffset = kLayout.scales_offset();
+  static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
+  static constexpr int kPartials = kLayout.partials();
+#if SWAP_AB
+  using Factors = ColumnFactors<false>;
+#else
+  using Factors = RowFactors<BLOCK_N, BLOCK_M>;
+#endif
+};
 
 /// This block's share in loading one operand of one tile, which `Sharers` blocks need.
 ///
@@ -82,13 +98,31 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
 #pragma unroll
       for (int box = 0; box < kBoxes; ++box) {
         const SharedAddress to = shared + ring.stage() * kStageBytes + box * kBoxBytes;
-        load_b.start(to + kOffsetOfB, step * BLOCK_K + box * kBoxK, filled, problem.units_m == 1);
-        load_a.start(to, step * BLOCK_K + box * kBoxK, filled, false);
+        load_b.start(to + kOffsetOfB, step * BLOCK_K + box * kBoxDepth, filled,
+                     problem.units_m == 1);
+        load_a.start(to, step * BLOCK_K + box * kBoxDepth, filled, false);
       }
     }
   }
   let_next_kernel_start();
   if constexpr (kMulticast) ring.drain();
+}
+
+/// Whole warp.
+__device__ inline void produce_scales(const Problem& problem, Ring ring) {
+  wait_for_previous_kernel();
+  for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
+    const Origin origin = schedule.origin();
+    const int run = lane_index() * kScaleRun;
+    const ScaleCopy scales(problem.scales, origin.m, min(problem.m - origin.m, BLOCK_M),
+                           run < min(problem.n - origin.n, BLOCK_N) ? origin.n + run : -1, 0);
+    const int end = schedule.end_step();
+#pragma unroll 1
+    for (int step = schedule.first_step(); step < end; ++step, ring.advance()) {
+      scales.fill<ScaledPlan>(ring, step * BLOCK_K, problem.k);
+    }
+  }
+  wait_for_pieces();
 }
 
 __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedAddress shared,
@@ -111,22 +145,31 @@ __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedA
     }
     const Origin origin = schedule.origin();
     Sums sums;
-    multiply_tile<kElement, kColumns, kBoxes, kBoxBytes>(
-        sums, rows, columns, ring, steps, false, [&] {
-          if (kPingPong && schedule.has_next_tile()) turn.pass();
-        });
-    if (problem.bias != nullptr && (SPLIT_K == 1 || Schedule::rank() == 0)) {
-      add_bias(sums, problem, origin, warp);
-    }
-    if constexpr (SPLIT_K > 1) {
-      cluster_wait();  // Every block's inbox barrier exists before anything is sent to it.
-      split.reduce_and_store(sums, problem, origin, warp);
-      break;  // The inbox serves once: a split launch has one cluster for each tile.
-    } else if constexpr (kStagedStore) {
-      staged.store(sums, origin);
+    if constexpr (kFp8) {
+      multiply_scaled_tile<ScaledPlan, kColumns>(sums, rows, columns, ring, steps,
+                                                 warp_row(warp, 0));
+      if (problem.scales.channels != 0) scale_channels(sums, problem, origin, warp);
     } else {
-      store_direct(sums, problem, origin, warp);
+      multiply_tile<kElement, kColumns, kBoxes, kBoxBytes>(
+          sums, rows, columns, ring, steps, false, [&] {
+            if (kPingPong && schedule.has_next_tile()) turn.pass();
+          });
     }
+    with_result_type<kElement>(problem.scales.half != 0, [&]<Element Type>() {
+      if (problem.bias != nullptr && (SPLIT_K == 1 || Schedule::rank() == 0)) {
+        add_bias<Type>(sums, problem, origin, warp);
+      }
+      if constexpr (SPLIT_K > 1) {
+        cluster_wait();  // Every block's inbox barrier exists before anything is sent to it.
+        split.reduce_and_store<Type>(sums, problem, origin, warp);
+      } else if constexpr (kStagedStore) {
+        staged.store<Type>(sums, origin);
+      } else {
+        store_direct<Type>(sums, problem, origin, warp);
+      }
+    });
+    // The inbox serves once: a split launch has one cluster for each tile.
+    if constexpr (SPLIT_K > 1) break;
   }
   if constexpr (kStagedStore) staged.finish();
 }
@@ -146,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     prefetch(a);
   }
   if (warp == 0 && elect_one()) {
-    ring.init(kTeamWarps);
+    ring.init(kTeamWarps, kFp8 ? kWarpThreads : 0);
     if constexpr (SPLIT_K > 1) split.init();
     publish_barriers();
   }
@@ -160,6 +203,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     if (warp == kConsumerWarps + 1 && elect_one()) {
       if constexpr (kStagedStore) prefetch(c);
       if constexpr (SPLIT_K > 1) split.expect_pieces();
+    }
+    if constexpr (kFp8) {
+      if (warp == kConsumerWarps + 2) produce_scales(problem, ring);
     }
     if constexpr (SPLIT_K > 1) cluster_wait();
   } else {

@@ -1,11 +1,10 @@
 // What the GEMM's host and device code must agree on. Plain C++: both compile it.
 #pragma once
 
-#include "sm90/sizes.hpp"
+#include "sm90/scales.hpp"
 
 namespace gemm_kernel {
 
-using sm90::kBoxK;
 using sm90::kBoxRowBytes;
 using sm90::kSlabRows;
 
@@ -28,6 +27,7 @@ struct Layout {
   int ping_pong;
   /// Staging buffers per consumer for TMA stores.
   int store_buffers;
+  bool fp8;
 
   constexpr int rows() const { return swap != 0 ? block_n : block_m; }
   constexpr int columns() const { return swap != 0 ? block_m : block_n; }
@@ -36,7 +36,15 @@ struct Layout {
   constexpr int team() const { return ping_pong != 0 ? 1 : slabs() == 4 ? 2 : slabs(); }
   constexpr int consumers() const { return ping_pong != 0 ? 2 : team(); }
   constexpr int slabs_per_consumer() const { return slabs() / team(); }
-  constexpr int accumulator_registers() const { return slabs_per_consumer() * columns() / 2; }
+  /// Elements of K in a box, and boxes in a stage.
+  constexpr int box_k() const { return fp8 ? sm90::kScaleBlock : sm90::kBoxK; }
+  constexpr int boxes() const { return block_k / box_k(); }
+  constexpr int partials() const {
+    return fp8 ? sm90::partial_products(slabs_per_consumer(), boxes(), columns(), consumers()) : 0;
+  }
+  constexpr int accumulator_registers() const {
+    return (slabs_per_consumer() + partials()) * columns() / 2;
+  }
   constexpr int threads() const { return (consumers() + 1) * 128; }
   constexpr int multicast_blocks() const { return cluster_m * cluster_n; }
   constexpr int cluster_blocks() const { return multicast_blocks() * split_k; }
@@ -52,7 +60,7 @@ struct Layout {
   constexpr int pieces() const { return slabs() * 4 * (columns() / 8); }
 
   constexpr int box_bytes() const { return (block_m + block_n) * kBoxRowBytes; }
-  constexpr int stage_bytes() const { return box_bytes() * (block_k / kBoxK); }
+  constexpr int stage_bytes() const { return box_bytes() * boxes(); }
   constexpr int epilogue_offset() const { return stages * stage_bytes(); }
   constexpr int epilogue_bytes() const {
     if (staged_store()) return consumers() * store_buffers * chunk_bytes();
@@ -62,7 +70,10 @@ struct Layout {
     const int overrun = kSlabRows - block_m - block_n;
     return overrun > 0 ? overrun * kBoxRowBytes : 0;
   }
-  constexpr int barrier_offset() const { return epilogue_offset() + epilogue_bytes(); }
+  constexpr int scales_offset() const { return epilogue_offset() + epilogue_bytes(); }
+  constexpr int barrier_offset() const {
+    return scales_offset() + (fp8 ? stages * boxes() * sm90::box_scale_bytes(block_m) : 0);
+  }
   constexpr int shared_bytes() const { return barrier_offset() + (2 * stages + 1) * 8; }
 };
 
@@ -79,6 +90,7 @@ struct Problem {
   int units_n;
   /// Tile order: this many units along M are swept across N before the next ones start.
   int band;
+  sm90::Scales scales;
 };
 
 }  // namespace gemm_kernel

@@ -24,6 +24,7 @@ class SplitReduction {
                               kPieceBytes);
   }
 
+  template <Element Type>
   __device__ void reduce_and_store(const Sums& sums, const Problem& problem, Origin origin,
                                    int warp) const {
 #pragma unroll
@@ -48,7 +49,8 @@ class SplitReduction {
         total[2] += part.z;
         total[3] += part.w;
       }
-      store_piece(total, problem, origin, warp_row(warp, i / kSlabPieces), i % kSlabPieces * 8);
+      store_piece<Type>(total, problem, origin, warp_row(warp, i / kSlabPieces),
+                        i % kSlabPieces * 8);
     }
   }
 

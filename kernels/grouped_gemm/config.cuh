@@ -8,8 +8,10 @@ namespace grouped_kernel {
 
 using namespace sm90;
 
-constexpr Layout kLayout{BLOCK_M, BLOCK_N, BLOCK_K, NUM_STAGES, ROW_STEP, CLUSTER_N, PING_PONG};
 constexpr Element kElement = Element::ELEMENT;
+constexpr bool kFp8 = kElement == Element::fp8;
+constexpr Layout kLayout{BLOCK_M,  BLOCK_N,   BLOCK_K,   NUM_STAGES,
+                         ROW_STEP, CLUSTER_N, PING_PONG, kFp8};
 
 /// Whether the output is silu(gate) * up, each made by one half of an expert's weights.
 constexpr bool kGated = GATED != 0;
@@ -27,10 +29,15 @@ using Sums = Accumulator<BLOCK_M>[kSlabs];
 /// The first of a tile's slabs that a consumer warp works on.
 __device__ inline int first_slab(int warp) { return kPingPong ? 0 : warp / 4 * kSlabs; }
 
+/// The row of an expert's weights behind a column of the output: if gated, the gate's, or up's.
+__device__ inline int weight_row(const Problem& problem, int column, int up) {
+  return !kGated ? column : problem.interleaved != 0 ? 2 * column + up : column + up * problem.n;
+}
+
 __device__ inline bool settled(const Problem& problem) { return !kGated && problem.settled != 0; }
 
 __device__ inline bool gathers(const Problem& problem) {
-  return kGated && problem.tokens != nullptr;
+  return kGated && !kFp8 && problem.tokens != nullptr;
 }
 
 }  // namespace grouped_kernel

@@ -40,29 +40,16 @@ __device__ inline void copy_ends(const Problem& problem) {
   }
 }
 
-/// By the first warpgroup, which has a thread for each pair. All blocks come to the same order.
+/// Whole block.
 __device__ inline void sort_pairs(const Problem& problem) {
-  static_assert(kFewPairs == kWarpgroupThreads);
   const Routing& routing = problem.routing;
   const int thread = static_cast<int>(threadIdx.x);
-  const int expert = thread < routing.pairs ? expert_of(routing, thread) : -1;
-  u32* const keys = shared_at<u32>(kStagingOffset);
-  const u32 key = expert < 0 ? ~0U : expert * kFewPairs + thread;
-  keys[thread] = key;
-  warpgroup_sync(0);  // All keys are written before they are counted.
-  const auto keys_below = [&](u32 bound) {
-    int count = 0;
-    for (int i = 0; i < routing.pairs; i += 4) {
-      const uint4 four = *reinterpret_cast<const uint4*>(keys + i);
-      count += (four.x < bound) + (four.y < bound) + (four.z < bound) + (four.w < bound);
-    }
-    return count;
-  };
-  const int row = expert < 0 ? -1 : keys_below(key);
+  const FewPairs pairs(routing, shared_at<u32>(kStagingOffset));
+  const int row = pairs.own_row();
   if (row >= 0) tokens_of_rows(problem)[row] = thread / routing.top_k;
   if (blockIdx.x == 0 && thread < routing.pairs) routing.places[thread] = row;
-  for (int own = thread; own < routing.experts; own += kWarpgroupThreads) {
-    const int end = keys_below((own + 1) * kFewPairs);
+  for (int own = thread; own < routing.experts; own += static_cast<int>(blockDim.x)) {
+    const int end = pairs.end_of(own);
     shared_ends()[own] = end;
     if (blockIdx.x == 0) routing.ends[own] = end;
   }

@@ -3,6 +3,7 @@
 
 #include "grouped_gemm/config.cuh"
 #include "sm90/copy.cuh"
+#include "sm90/quantize.cuh"
 
 namespace grouped_kernel {
 
@@ -18,12 +19,20 @@ __device__ inline float gated(const Gate& gate, float g, float u) {
 }
 
 /// Transposes chunks of a tile through shared memory, so that each store covers whole lines.
+template <Element Type>
 class RowStore {
  public:
-  __device__ RowStore(const Problem& problem, int warp)
-      : problem_(problem), warp_(warp), buffers_(kOffset + warp / 4 * 2 * kChunkBytes) {}
+  /// `next` is the one of the two buffers whose turn it is.
+  __device__ RowStore(const Problem& problem, int warp, int& next)
+      : problem_(problem),
+        warp_(warp),
+        buffers_(kOffset + warp / 4 * 2 * kChunkBytes),
+        next_(next) {}
 
   __device__ void store(Sums& sums, const Tile& tile) {
+    if constexpr (kQuantizes) {
+      if (problem_.c_scales != nullptr) return store_quantized(sums, tile);
+    }
     // A loop this large may stay rolled despite a pragma, which moves the sums to local memory.
     static_assert(kSlabs <= 4);
     store_slab<0>(sums, tile);
@@ -33,6 +42,7 @@ class RowStore {
   }
 
  private:
+  static constexpr bool kQuantizes = kGated && kFp8 && BLOCK_N == kQuantizingRows;
   static constexpr int kOffset = kLayout.staging_offset();
   static constexpr int kChunkRows = kLayout.chunk_rows();
   static constexpr int kChunkBytes = kLayout.chunk_bytes();
@@ -45,11 +55,10 @@ class RowStore {
     const int thread = static_cast<int>(threadIdx.x % kWarpgroupThreads);
     const int own_row = thread / kRowUnits;
     const int own_offset = own_row % kChunkRows * kStagedRowBytes + thread % kRowUnits * 16;
-    const int slab_column = tile.first_column + (first_slab(warp_) + Slab) * kSlabColumns;
-    const int column = slab_column + thread % kRowUnits * 8;
+    const int column = slab_column(tile, Slab) + thread % kRowUnits * 8;
     const int end_column = min(tile.first_column + problem_.tile_columns, problem_.n);
     const int rows_left = column < end_column ? tile.rows - own_row : 0;
-    if (problem_.bias != nullptr) add_bias(sums[Slab].d, tile.expert, slab_column);
+    finish(sums[Slab].d, tile, Slab);
     u16* const to =
         static_cast<u16*>(problem_.c) + (tile.first_row + own_row) * problem_.ldc + column;
 #pragma unroll
@@ -71,31 +80,89 @@ class RowStore {
     }
   }
 
-  /// A thread holds two rows of the weights: 8 columns apart, or the gate and up of one column.
-  __device__ void add_bias(float* sums, int expert, int slab_column) const {
-    const int n = problem_.n;
-    const int column = slab_column + warp_ % 4 * (kSlabColumns / 4) + lane_index() / 4;
+  /// Each of the two consumers stages half of a row, and then 16 threads quantise it.
+  __device__ void store_quantized(Sums& sums, const Tile& tile) {
+    constexpr int kThreads = 2 * kWarpgroupThreads;
+    const int own_row = static_cast<int>(threadIdx.x) / kBlockLanes;
+    const int unit = static_cast<int>(threadIdx.x) % kBlockLanes;
+    const int own_offset =
+        kOffset + unit / 8 * 2 * kChunkBytes + own_row * kStagedRowBytes + unit % 8 * 16;
+    const int column = tile.first_column + unit * 8;
+    const int rows_left = column < problem_.n ? tile.rows - own_row : 0;
+    finish(sums[0].d, tile, 0);
+    finish(sums[kSlabs - 1].d, tile, 1);
+    char* const to =
+        static_cast<char*>(problem_.c) + (tile.first_row + own_row) * problem_.ldc + column;
+    float* const scales = problem_.c_scales + tile.first_row + own_row +
+                          tile.first_column / kScaleBlock * problem_.c_block_stride;
+#pragma unroll
+    for (int top = 0; top < BLOCK_M; top += kChunkRows) {
+      if (top >= tile.rows) break;
+      const int buffer = next_ * kChunkBytes;
+      next_ ^= 1;
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        apply_gate(&sums[slab].d[top / 2]);
+        stage(&sums[slab].d[top / 2], shared_base() + buffers_ + buffer + slab * kSlabColumns * 2);
+      }
+      NamedBarrier<kThreads>{kFirstFreeBarrier}.sync();  // As in store_slab.
+#pragma unroll
+      for (int row = 0; row < kChunkRows; row += kThreads / kBlockLanes) {
+        const bool inside = top + row < rows_left;
+        const auto values = EightValues::of<Type>(
+            inside ? *shared_at<uint4>(own_offset + buffer + row * kStagedRowBytes) : uint4{});
+        const float scale = values.scale_of_block(problem_.powers_of_two != 0);
+        if (inside) *reinterpret_cast<uint2*>(to + (top + row) * problem_.ldc) = values.over(scale);
+        if (inside && unit == 0) scales[top + row] = scale;
+      }
+    }
+  }
+
+  __device__ int slab_column(const Tile& tile, int slab) const {
+    return tile.first_column + (first_slab(warp_) + slab) * kSlabColumns;
+  }
+
+  /// Applies what goes by the row of the weights: the channels' scales, and the bias.
+  __device__ void finish(float* sums, const Tile& tile, int slab) const {
+    if (kFp8 && problem_.scales.channels != 0) {
+      const float* const scales =
+          problem_.scales.weights.data + tile.expert * problem_.scales.expert_stride;
+      by_row(
+          sums, slab_column(tile, slab), [&](int row) { return scales[row]; },
+          [](float& sum, float value) { sum *= value; });
+    }
+    if (problem_.bias == nullptr) return;
     const u16* const bias =
-        static_cast<const u16*>(problem_.bias) + 1LL * expert * n * kWeightsPerColumn;
+        static_cast<const u16*>(problem_.bias) + 1LL * tile.expert * problem_.n * kWeightsPerColumn;
+    by_row(
+        sums, slab_column(tile, slab), [&](u32 row) { return widen<Type>(bias[row]); },
+        [](float& sum, float value) { sum += value; });
+  }
+
+  /// A thread holds two rows of the weights: 8 columns apart, or the gate and up of one column.
+  template <typename Load, typename Change>
+  __device__ void by_row(float* sums, int first_column, const Load& load,
+                         const Change& change) const {
+    const int column = first_column + warp_ % 4 * (kSlabColumns / 4) + lane_index() / 4;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int own = kGated ? column : column + 8 * half;
-      const u32 row = !kGated                     ? own
-                      : problem_.interleaved != 0 ? 2U * own + half
-                                                  : own + 1U * half * n;
-      const float value = own < n ? widen<kElement>(bias[row]) : 0.0F;
+    for (int lower = 0; lower < 2; ++lower) {
+      const int own = kGated ? column : column + 8 * lower;
+      const float value = own < problem_.n ? load(weight_row(problem_, own, lower)) : 0.0F;
 #pragma unroll
-      for (int i = 0; i < BLOCK_M / 4; ++i) sums[i / 2 * 4 + half * 2 + i % 2] += value;
+      for (int i = 0; i < BLOCK_M / 4; ++i) change(sums[i / 2 * 4 + lower * 2 + i % 2], value);
     }
   }
 
   /// Leaves each result of a chunk in its gate's place.
   __device__ void apply_gate(float* sums) const {
+    const bool rounds = kFp8 || problem_.rounds != 0;
     const auto each = [&](const auto& function) {
 #pragma unroll
       for (int i = 0; i < kChunkRows / 4; ++i) {
         float* const pair = sums + i / 2 * 4 + i % 2;
-        pair[0] = function(pair[0], pair[2]);
+        const u32 both = pack<Type>(pair[0], pair[2]);
+        pair[0] = function(rounds ? widen<Type>(static_cast<u16>(both)) : pair[0],
+                           rounds ? widen<Type>(static_cast<u16>(both >> 16)) : pair[2]);
       }
     };
     if (problem_.gate.general != 0) {
@@ -111,13 +178,12 @@ class RowStore {
     const int unit = kGated ? warp_ % 4 : warp_ % 4 * 2 + lane / 8 % 2;
 #pragma unroll
     for (int row = 0; row < kChunkRows; row += 16) {
-      const float* d = sums + row / 2;
+      const auto pair = [&](int i) { return pack<Type>(sums[row / 2 + i], sums[row / 2 + i + 1]); };
       const SharedAddress to = buffer + (row + own_row) * kStagedRowBytes + unit * 16;
       if constexpr (kGated) {
-        store_fragments<true>(to, pack<kElement>(d[0], d[1]), pack<kElement>(d[4], d[5]));
+        store_fragments<true>(to, pair(0), pair(4));
       } else {
-        store_fragments<true>(to, {pack<kElement>(d[0], d[1]), pack<kElement>(d[2], d[3]),
-                                   pack<kElement>(d[4], d[5]), pack<kElement>(d[6], d[7])});
+        store_fragments<true>(to, {pair(0), pair(2), pair(4), pair(6)});
       }
     }
   }
@@ -125,7 +191,7 @@ class RowStore {
   const Problem& problem_;
   int warp_;
   int buffers_;
-  int next_ = 0;
+  int& next_;
 };
 
 }  // namespace grouped_kernel

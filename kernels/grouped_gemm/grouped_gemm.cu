@@ -15,46 +15,53 @@ constexpr bool kMoveRegisters = kLayout.moves_registers();
 constexpr int kProducerRegisters = 40;
 
 /// Multiplies at the least height from `Height` up that holds the tile's rows.
-template <int Height, typename... Arguments>
-__device__ inline void multiply_at_height(Sums& sums, int rows, Arguments&&... arguments) {
+template <int Height>
+__device__ inline void multiply_at_height(Sums& sums, int rows, const Problem& problem, Ring& ring,
+                                          int warp) {
   if constexpr (Height < BLOCK_M) {
-    if (rows > Height) {
-      multiply_at_height<Height + ROW_STEP>(sums, rows, arguments...);
-      return;
-    }
+    if (rows > Height)
+      return multiply_at_height<Height + ROW_STEP>(sums, rows, problem, ring, warp);
   }
-  multiply_tile<kElement, Height, kBoxes, kBoxBytes>(sums, arguments...);
+  const int first_row = first_slab(warp) * kSlabRows;
+  const auto weights = OperandTile::at(shared_base() + first_row * kBoxRowBytes);
+  const auto tokens = OperandTile::at(shared_base() + kOffsetOfA);
+  if constexpr (kFp8) {
+    multiply_scaled_tile<ScaledPlan, Height>(sums, weights, tokens, ring, steps_of(problem),
+                                             first_row + warp % 4 * 16);
+  } else {
+    multiply_tile<kElement, Height, kBoxes, kBoxBytes>(sums, weights, tokens, ring,
+                                                       steps_of(problem), gathers(problem), [&] {
+                                                         if constexpr (kPingPong)
+                                                           Turn{warp / 4}.pass();
+                                                       });
+  }
 }
 
+/// In ping-pong, the consumer that is sent the end tells the other by this.
+__device__ inline Barrier all_done() { return {shared_base() + kDoneOffset}; }
+
 __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
-  const auto weights = OperandTile::at(shared_base() + first_slab(warp) * kSlabRows * kBoxRowBytes);
-  const auto tokens = OperandTile::at(shared_base() + kOffsetOfA);
-  const int steps = steps_of(problem);
-  RowStore output(problem, warp);
+  int next_buffer = 0;
   const Turn turn{warp / 4};
-  // In ping-pong, the consumer that is sent the end tells the other.
-  u32& done = *shared_at<u32>(kDoneOffset);
   wait_for_previous_kernel();
   for (bool first = turn.warpgroup == 0;; first = false) {
     if (kPingPong && !first) {
-      ring.skip(steps);
+      ring.skip(steps_of(problem));
       turn.take();
-      if (__shfl_sync(kAllLanes, done, 0) != 0) return;
+      if (__any_sync(kAllLanes, all_done().has_ended(0))) return;
     }
     ring.wait_filled();
     const Tile tile = Ring::read(tile_at(ring));
     if (tile.rows == 0) break;
     Sums sums;
-    multiply_at_height<ROW_STEP>(sums, tile.rows, weights, tokens, ring, steps, gathers(problem),
-                                 [&] {
-                                   if constexpr (kPingPong) turn.pass();
-                                 });
-    output.store(sums, tile);
+    multiply_at_height<ROW_STEP>(sums, tile.rows, problem, ring, warp);
+    with_result_type<kElement>(problem.scales.half != 0, [&]<Element Type>() {
+      RowStore<Type>(problem, warp, next_buffer).store(sums, tile);
+    });
   }
   if constexpr (CLUSTER_N > 1) ring.finish_stage();
   if constexpr (kPingPong) {
-    warpgroup_sync(turn.warpgroup);  // All its warps have read the flag before it is set.
-    if (threadIdx.x % kWarpgroupThreads == 0) done = 1;
+    all_done().arrive_if(lane_index() == 0);
     turn.pass();
   }
 }
@@ -71,13 +78,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll
       for (const TensorMap& map : a.of_height) prefetch(map);
     }
-    ring.init(kTeamWarps, gathers(problem) ? kProducerWarps * kWarpThreads : 0);
-    if constexpr (kPingPong) *shared_at<u32>(kDoneOffset) = 0;
+    ring.init(kTeamWarps, (gathers(problem) ? kProducerWarps : kFp8 ? 1 : 0) * kWarpThreads);
+    if constexpr (kPingPong) all_done().init(kTeamWarps);
     publish_barriers();
   }
   if (!settled(problem)) wait_for_previous_kernel();
   if (sorts(problem)) {
-    if (warp < 4) sort_pairs(problem);
+    sort_pairs(problem);
   } else if (warp < kConsumerWarps) {
     copy_ends(problem);
   }

@@ -1,7 +1,7 @@
 // What the grouped GEMM's host and device code must agree on. Plain C++: both compile it.
 #pragma once
 
-#include "sm90/sizes.hpp"
+#include "sm90/scales.hpp"
 
 namespace grouped_kernel {
 
@@ -11,6 +11,10 @@ constexpr int kMostHeights = 8;
 /// A gated product holds gate and up rows in alternating runs of this many, which brings each pair
 /// to one thread.
 constexpr int kGateRun = 8;
+
+/// A gated FP8 tile of this many rows of the weights spans one block of its results' scales, and so
+/// can quantise them.
+constexpr int kQuantizingRows = 2 * sm90::kScaleBlock;
 
 /// Up to this many pairs of a token and an expert, each block of a product can sort them itself.
 constexpr int kFewPairs = 128;
@@ -33,6 +37,7 @@ struct Layout {
   int row_step;
   int cluster_n;
   int ping_pong;
+  bool fp8;
 
   constexpr int heights() const { return block_m / row_step; }
   constexpr int slabs() const { return block_n / sm90::kSlabRows; }
@@ -40,10 +45,21 @@ struct Layout {
   constexpr int team() const { return ping_pong != 0 ? 1 : slabs() == 4 ? 2 : slabs(); }
   constexpr int consumers() const { return ping_pong != 0 ? 2 : team(); }
   constexpr int slabs_per_consumer() const { return slabs() / team(); }
-  constexpr int accumulator_registers() const { return slabs_per_consumer() * block_m / 2; }
-  /// Registers move only between whole warpgroups; otherwise one warp is enough to produce.
+  /// Elements of K in a box, and boxes in a stage.
+  constexpr int box_k() const { return fp8 ? sm90::kScaleBlock : sm90::kBoxK; }
+  constexpr int boxes() const { return block_k / box_k(); }
+  constexpr int partials() const {
+    return fp8 ? sm90::partial_products(slabs_per_consumer(), boxes(), block_m, consumers()) : 0;
+  }
+  constexpr int accumulator_registers() const {
+    return (slabs_per_consumer() + partials()) * block_m / 2;
+  }
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 64; }
-  constexpr int producer_warps() const { return moves_registers() ? 4 : 1; }
+  /// Registers move only between whole warpgroups, and one warp cannot gather a tall tile in time.
+  /// In FP8 a second warp copies the scales.
+  constexpr int producer_warps() const {
+    return moves_registers() || block_m > 64 ? 4 : fp8 ? 2 : 1;
+  }
   constexpr int threads() const { return consumers() * 128 + producer_warps() * 32; }
 
   /// Rows of the output that are staged at once, in one of a consumer's two buffers.
@@ -51,13 +67,16 @@ struct Layout {
   constexpr int chunk_bytes() const { return chunk_rows() * sm90::kStagedRowBytes; }
 
   constexpr int box_bytes() const { return (block_m + block_n) * sm90::kBoxRowBytes; }
-  constexpr int stage_bytes() const { return box_bytes() * (block_k / sm90::kBoxK); }
+  constexpr int stage_bytes() const { return box_bytes() * boxes(); }
   constexpr int staging_offset() const { return stages * stage_bytes(); }
   constexpr int tiles_offset() const { return staging_offset() + consumers() * 2 * chunk_bytes(); }
   constexpr int ends_offset() const { return tiles_offset() + stages * int{sizeof(Tile)}; }
-  constexpr int barrier_offset() const { return ends_offset() + kMostExperts * 4; }
+  constexpr int scales_offset() const { return ends_offset() + kMostExperts * 4; }
+  constexpr int barrier_offset() const {
+    return scales_offset() + (fp8 ? stages * boxes() * sm90::box_scale_bytes(block_m) : 0);
+  }
   constexpr int done_offset() const { return barrier_offset() + 2 * stages * 8; }
-  constexpr int shared_bytes() const { return done_offset() + ping_pong * 4; }
+  constexpr int shared_bytes() const { return done_offset() + ping_pong * 8; }
 };
 
 /// The experts that each token goes to, and the order that sorting those pairs by expert gives.
@@ -108,15 +127,23 @@ struct Problem {
   const void* bias;
   /// Whether the weights and the ends were complete when the kernel before let this one start.
   int settled;
+  sm90::Scales scales;
 
   // Only a gated product reads the rest.
   /// Whether the gate's rows and up's alternate in the weights.
   int interleaved;
   Gate gate;
+  /// Whether the gate's result and up's are rounded to 16 bits first, as they are when unfused.
+  int rounds;
+  /// If set, c is e4m3, and gets a scale for each row and block. The rows' scales are neighbours.
+  float* c_scales;
+  long long c_block_stride;
+  int powers_of_two;
   /// If set, the rows are gathered from this matrix of tokens, by the routing. If that has no
-  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`.
+  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`. Not in FP8.
   const void* tokens;
-  long long token_bytes;
+  /// Their stride, in pieces of 16 bytes. All tokens together have fewer than 2^32.
+  unsigned token_pieces;
   Routing routing;
 };
 

@@ -6,17 +6,29 @@
 #include "sm90/cache_policy.cuh"
 #include "sm90/overlap.cuh"
 #include "sm90/pipeline.cuh"
+#include "sm90/scaled_product.cuh"
 
 namespace grouped_kernel {
 
 constexpr int kHeights = kLayout.heights();
-constexpr int kBoxes = BLOCK_K / kBoxK;
+constexpr int kBoxes = kLayout.boxes();
+constexpr int kBoxDepth = kLayout.box_k();
 constexpr int kBoxBytes = kLayout.box_bytes();
 constexpr int kTilesOffset = kLayout.tiles_offset();
 /// Each box of a stage holds the weights, then A's rows.
 constexpr int kOffsetOfA = BLOCK_N * kBoxRowBytes;
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_N>;
+
+/// See ScaledProduct.
+struct ScaledPlan {
+  static constexpr int kBoxes = kLayout.boxes();
+  static constexpr int kBoxBytes = kLayout.box_bytes();
+  static constexpr int kScalesOffset = kLayout.scales_offset();
+  static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
+  static constexpr int kPartials = kLayout.partials();
+  using Factors = ColumnFactors<kGated>;
+};
 
 /// Views of A. A box of the i-th is one block's part of a tile of (i + 1) * ROW_STEP rows.
 struct RowMaps {
@@ -56,7 +68,7 @@ class WeightLoad {
     if (CLUSTER_N > 1 && columns_ <= 0) return;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
-      const int k = step * BLOCK_K + box * kBoxK;
+      const int k = step * BLOCK_K + box * kBoxDepth;
       const SharedAddress to = box_at(ring, box);
       if constexpr (kGated) {
         load_box(to, map_, {k, 0, 0, tile_.first_column / kGateRun, tile_.expert}, filled,
@@ -83,30 +95,41 @@ class RowGather {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
       const int row = row_of(i * 8 + lane_index() / 4, lane_index() % 4);
-      tokens_[i] = row < rows_ ? tokens_of_rows(problem)[tile.first_row + row] : 0;
+      const u32 token = row < rows_ ? tokens_of_rows(problem)[tile.first_row + row] : 0;
+      starts_[i] = token * problem.token_pieces;
     }
   }
 
   __device__ void start(SharedAddress to, int k) const {
     const int lane = lane_index();
     const bool inside = k + lane % 8 * 8 < problem_.k;
-    const char* const from =
-        static_cast<const char*>(problem_.tokens) + (inside ? 2LL * k + lane % 8 * 16 : 0);
+    const u32 piece = inside ? static_cast<u32>(k) / 8 + lane % 8 : 0;
     const u32 row = row_of(0, lane / 8);
     const SharedAddress own = to + row * kBoxRowBytes + (lane % 8 ^ row % 8) * 16;
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (pass * kPassRows >= rows_) break;
-      const u32 token = __shfl_sync(kAllLanes, tokens_[pass / 8], pass % 8 * 4 + lane / 8);
-      copy_piece((own ^ pass * kPassRows % 8 * 16) + pass * kPassRows * kBoxRowBytes,
-                 from + token * problem_.token_bytes, inside);
+    for (int first = 0; first < kPasses; first += kBatch) {
+      if (first * kPassRows >= rows_) break;
+      u32 starts[kBatch];
+#pragma unroll
+      for (int pass = first; pass < min(first + kBatch, kPasses); ++pass) {
+        starts[pass - first] = __shfl_sync(kAllLanes, starts_[pass / 8], pass % 8 * 4 + lane / 8);
+      }
+#pragma unroll
+      for (int pass = first; pass < min(first + kBatch, kPasses); ++pass) {
+        copy_piece((own ^ pass * kPassRows % 8 * 16) + pass * kPassRows * kBoxRowBytes,
+                   static_cast<const uint4*>(problem_.tokens) + (starts[pass - first] + piece),
+                   inside);
+      }
     }
   }
 
  private:
   static constexpr int kPassRows = 4 * kProducerWarps;
   static constexpr int kPasses = BLOCK_M / kPassRows;
-  /// The lanes hold the tokens of eight passes in each register.
+  /// Passes with no branch between them. One at a time, each would wait for its own shuffle, and
+  /// the tensor cores for them all.
+  static constexpr int kBatch = 4;
+  /// The lanes hold where the rows of eight passes start in each register.
   static constexpr int kHeld = (kPasses + 7) / 8;
 
   __device__ int row_of(int pass, int of_four) const {
@@ -116,7 +139,7 @@ class RowGather {
   const Problem& problem_;
   int rows_;
   int warp_;
-  u32 tokens_[kHeld];
+  u32 starts_[kHeld];
 };
 
 /// Only the elected lane of the first producer warp. The weights of the first `early` stages are
@@ -143,7 +166,7 @@ __device__ inline void load_tile(const RowMaps& a, const WeightLoad& weights,
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const SharedAddress to = box_at(ring, box) + kOffsetOfA;
-      const int k = step * BLOCK_K + box * kBoxK;
+      const int k = step * BLOCK_K + box * kBoxDepth;
       if constexpr (CLUSTER_N == 1) {
         load_box(to, a.of_height[height], tile.first_row, k, ring.filled());
       } else {
@@ -165,15 +188,36 @@ __device__ inline void gather_tile(const WeightLoad& weights, const Problem& pro
     __syncwarp();
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
-      rows.start(box_at(ring, box) + kOffsetOfA, step * BLOCK_K + box * kBoxK);
+      rows.start(box_at(ring, box) + kOffsetOfA, step * BLOCK_K + box * kBoxDepth);
     }
     ring.arrive_after_pieces();
   }
 }
 
+/// Whole warp.
+__device__ inline void produce_scales(const Problem& problem, Ring ring) {
+  Schedule schedule(problem, shared_ends());
+  wait_for_previous_kernel();
+  for (Tile tile = schedule.next(); tile.rows > 0; tile = schedule.next()) {
+    const int run = lane_index() / kWeightsPerColumn * kScaleRun;
+    const bool inside = run < min(problem.n - tile.first_column, problem.tile_columns);
+    const ScaleCopy scales(
+        problem.scales, tile.first_row, tile.rows,
+        inside ? weight_row(problem, tile.first_column + run, lane_index() % 2) : -1, tile.expert);
+#pragma unroll 1
+    for (int step = 0; step < steps_of(problem); ++step, ring.advance()) {
+      scales.fill<ScaledPlan>(ring, step * BLOCK_K, problem.k);
+    }
+  }
+  ring.wait_emptied();
+  ring.arrive_after_pieces();
+  wait_for_pieces();
+}
+
 /// Whole warp, which is counted from the first producer warp.
 __device__ inline void produce(const RowMaps& a, const BoxMaps& b, const Problem& problem,
                                Ring ring, int warp) {
+  if (kFp8 && warp == 1) return produce_scales(problem, ring);
   if (warp > 0 && !gathers(problem)) return;
   Schedule schedule(problem, shared_ends());
   for (int early = settled(problem) ? min(steps_of(problem), NUM_STAGES) : 0;; early = 0) {

@@ -8,15 +8,6 @@ constexpr int kSortBlocks = 8;
 constexpr int kSortThreads = 1024;
 constexpr int kCombineThreads = 128;
 
-struct Gather {
-  const void* tokens;
-  const int* places;
-  void* sorted;
-  long long ldx;
-  int top_k;
-  int hidden;
-};
-
 struct Combine {
   const void* sorted;
   const int* places;

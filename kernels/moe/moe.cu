@@ -91,23 +91,6 @@ extern "C" __global__ void __launch_bounds__(kSortThreads)
   });
 }
 
-/// One block for each token and stretch of its row, which it reads once for all its experts.
-extern "C" __global__ void __launch_bounds__(kCombineThreads)
-    wavetune_moe_gather(const __grid_constant__ Gather job) {
-  const int token = static_cast<int>(blockIdx.x);
-  const int unit = static_cast<int>(blockIdx.y * kCombineThreads + threadIdx.x);
-  const int units = job.hidden / 8;
-  wait_for_previous_kernel();
-  let_next_kernel_start();
-  if (unit >= units) return;
-  const uint4 part = __ldcg(static_cast<const uint4*>(job.tokens) + token * (job.ldx / 8) + unit);
-#pragma unroll 8
-  for (int i = 0; i < job.top_k; ++i) {
-    const int row = __ldcg(job.places + token * job.top_k + i);
-    if (row >= 0) static_cast<uint4*>(job.sorted)[1LL * row * units + unit] = part;
-  }
-}
-
 /// One block for each token and stretch of its row. The experts' results are weighted and added in
 /// fp32, in the order of the token's ids.
 extern "C" __global__ void __launch_bounds__(kCombineThreads)

@@ -69,6 +69,13 @@ __device__ inline void copy_piece(SharedAddress to, const void* from, bool wante
                : "memory");
 }
 
+/// The same for 4 bytes.
+__device__ inline void copy_word(SharedAddress to, const void* from, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+               "r"(wanted ? 4 : 0)
+               : "memory");
+}
+
 __device__ inline void wait_for_pieces() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 /// Orders ordinary shared memory writes before reads by the copy engine and the tensor cores.

@@ -5,7 +5,21 @@
 
 namespace sm90 {
 
-enum class Element { bf16, fp16 };
+/// Only a product's operands can be fp8.
+enum class Element { bf16, fp16, fp8 };
+
+/// Calls `use<Type>()` with the type of a product's results: its operands', or for FP8 the one that
+/// `half` names.
+template <Element Operands, typename Use>
+__device__ inline void with_result_type(bool half, const Use& use) {
+  if constexpr (Operands != Element::fp8) {
+    use.template operator()<Operands>();
+  } else if (half) {
+    use.template operator()<Element::fp16>();
+  } else {
+    use.template operator()<Element::bf16>();
+  }
+}
 
 /// Rounds two floats to the nearest elements; `first` takes the lower address.
 template <Element Type>

@@ -3,7 +3,7 @@
 
 namespace sm90 {
 
-/// Elements of K in one TMA box: the 128 bytes that the swizzle spans.
+/// 16-bit elements of K in one TMA box: the 128 bytes that the swizzle spans.
 constexpr int kBoxK = 64;
 constexpr int kBoxRowBytes = 128;
 /// Rows that one wgmma covers.

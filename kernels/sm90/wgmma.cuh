@@ -6,7 +6,7 @@
 
 namespace sm90 {
 
-/// Rows of 64 elements, K-major, under TMA's 128-byte swizzle, starting on a 1024-byte boundary.
+/// Rows of 128 bytes, K-major, under TMA's 128-byte swizzle, starting on a 1024-byte boundary.
 struct OperandTile {
   u64 descriptor;
 
@@ -44,10 +44,10 @@ __device__ inline void wgmma_wait() {
   , "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 // The descriptors are in-out operands only so that they come first and keep their numbers.
 // clang-format off
-#define SM90_WGMMA(N, TYPE)                                                                \
+#define SM90_WGMMA(N, K, TYPE, REST)                                                       \
   asm volatile("{ .reg .pred keep; setp.ne.u32 keep, %2, 0;\n"                             \
-               "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE             \
-               " {%3, %4, %5, %6" SM90_OPERANDS_##N(SM90_NAMES) "}, %0, %1, keep, 1, 1, 0, 0; }" \
+               "wgmma.mma_async.sync.aligned.m64n" #N "k" #K ".f32." TYPE "." TYPE         \
+               " {%3, %4, %5, %6" SM90_OPERANDS_##N(SM90_NAMES) "}, %0, %1, keep, 1, 1" REST "; }" \
                : "+l"(rows.descriptor), "+l"(columns.descriptor), "+r"(keep)               \
                  SM90_VALUES(0, 3, 4, 5, 6) SM90_OPERANDS_##N(SM90_VALUES))
 #define SM90_WGMMA_FROM_REGISTERS(N, TYPE, ROWS)                                           \
@@ -58,9 +58,10 @@ __device__ inline void wgmma_wait() {
                  SM90_VALUES(0, 3, 4, 5, 6) SM90_OPERANDS_##N(SM90_VALUES)                 \
                : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]))
 // clang-format on
-#define SM90_WGMMA_IF_WIDTH(N)                                               \
-  if constexpr (Used == (N) && Type == Element::bf16) SM90_WGMMA(N, "bf16"); \
-  if constexpr (Used == (N) && Type == Element::fp16) SM90_WGMMA(N, "f16");
+#define SM90_WGMMA_IF_WIDTH(N)                                                             \
+  if constexpr (Used == (N) && Type == Element::bf16) SM90_WGMMA(N, 16, "bf16", ", 0, 0"); \
+  if constexpr (Used == (N) && Type == Element::fp16) SM90_WGMMA(N, 16, "f16", ", 0, 0");  \
+  if constexpr (Used == (N) && Type == Element::fp8) SM90_WGMMA(N, 32, "e4m3", "");
 #define SM90_WGMMA_FROM_REGISTERS_IF_WIDTH(N, ROWS)                                                \
   if constexpr (Width == (N) && Type == Element::bf16) SM90_WGMMA_FROM_REGISTERS(N, "bf16", ROWS); \
   if constexpr (Width == (N) && Type == Element::fp16) SM90_WGMMA_FROM_REGISTERS(N, "f16", ROWS);
@@ -73,7 +74,7 @@ struct Accumulator {
   static_assert(Width % 8 == 0 && Width >= 8 && Width <= 256, "wgmma has no such width");
   float d[Width / 2];
 
-  /// Starts d = rows * columns^T (+ d if `keep` is not 0) over 16 elements of K, in the first
+  /// Starts d = rows * columns^T (+ d if `keep` is not 0) over 32 bytes of K, in the first
   /// `Used` columns.
   template <Element Type, int Used = Width>
   __device__ void multiply(OperandTile rows, OperandTile columns, u32 keep) {
@@ -93,11 +94,14 @@ struct Accumulator {
   /// no value get one in the midst of the multiplications, which the assembler then serialises.
   template <int Used = Width>
   __device__ void define() {
-    if constexpr (kCudaVersion <= 1208) {
+    if constexpr (kCudaVersion <= 1208) clear<Used>();
+  }
+
+  template <int Used = Width>
+  __device__ void clear() {
 #pragma unroll
-      for (int i = 0; i < Used / 2; ++i) d[i] = 0;
-      pin<Used>();
-    }
+    for (int i = 0; i < Used / 2; ++i) d[i] = 0;
+    pin<Used>();
   }
 
   /// Stops the compiler from moving accesses to `d` across a neighbouring wgmma wait.

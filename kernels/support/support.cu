@@ -3,7 +3,7 @@
 namespace {
 
 /// In the order of wavetune::DataType.
-enum Type { kBf16, kFp16, kFp32, kInt32 };
+enum Type { kBf16, kFp16, kFp32, kInt32, kFp8 };
 
 __device__ long long first_index() {
   return static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -11,13 +11,29 @@ __device__ long long first_index() {
 
 __device__ long long grid_threads() { return static_cast<long long>(gridDim.x) * blockDim.x; }
 
+__device__ float from_half(unsigned short bits) {
+  float value = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+__device__ unsigned short to_half(float value) {
+  unsigned short bits = 0;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
 __device__ double read_element(const void* data, int type, long long i) {
   if (type == kFp32) return static_cast<const float*>(data)[i];
   if (type == kInt32) return static_cast<const int*>(data)[i];
+  if (type == kFp8) {
+    // With its bits moved up, an e4m3 number is an fp16 of 1 / 256 its size.
+    const int byte = static_cast<const unsigned char*>(data)[i];
+    const auto half = static_cast<unsigned short>((byte & 0x80) << 8 | (byte & 0x7f) << 7);
+    return (byte & 0x7f) == 0x7f ? __int_as_float(-1) : 256 * from_half(half);
+  }
   const unsigned short bits = static_cast<const unsigned short*>(data)[i];
-  float value = __uint_as_float(static_cast<unsigned>(bits) << 16);
-  if (type == kFp16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+  return type == kFp16 ? from_half(bits) : __uint_as_float(static_cast<unsigned>(bits) << 16);
 }
 
 __device__ void write_element(void* data, int type, long long i, float value) {
@@ -25,10 +41,12 @@ __device__ void write_element(void* data, int type, long long i, float value) {
     static_cast<float*>(data)[i] = value;
   } else if (type == kInt32) {
     static_cast<int*>(data)[i] = static_cast<int>(value * 100);
+  } else if (type == kFp8) {
+    const int half = to_half(value / 256) + 0x40;
+    static_cast<unsigned char*>(data)[i] = (half >> 8 & 0x80) | (half >> 7 & 0x7f);
   } else {
-    auto bits = static_cast<unsigned short>((__float_as_uint(value) + 0x8000) >> 16);
-    if (type == kFp16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    static_cast<unsigned short*>(data)[i] = bits;
+    static_cast<unsigned short*>(data)[i] =
+        type == kFp16 ? to_half(value) : (__float_as_uint(value) + 0x8000) >> 16;
   }
 }
 

@@ -16,8 +16,11 @@ struct DataTypeTraits {
 };
 
 /// In the order of DataType.
-inline constexpr std::array<DataTypeTraits, 4> kDataTypes{
-    {{"bf16", 2, 0x1p-7}, {"fp16", 2, 0x1p-10}, {"fp32", 4, 0x1p-23}, {"int32", 4, 0}}};
+inline constexpr std::array<DataTypeTraits, 5> kDataTypes{{{"bf16", 2, 0x1p-7},
+                                                           {"fp16", 2, 0x1p-10},
+                                                           {"fp32", 4, 0x1p-23},
+                                                           {"int32", 4, 0},
+                                                           {"fp8", 1, 0x1p-3}}};
 
 inline const DataTypeTraits& traits_of(DataType type) {
   return kDataTypes.at(static_cast<std::size_t>(type));

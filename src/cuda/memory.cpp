@@ -8,12 +8,31 @@
 namespace wavetune::detail {
 namespace {
 
+/// With its bits moved up, an e4m3 number is an fp16 of 1 / 256 its size.
+struct E4m3 {
+  E4m3() = default;
+  explicit E4m3(double value) {
+    const double step = std::ldexp(1.0, std::max(std::ilogb(value), -6) - 3);
+    const double nearest = std::clamp(std::nearbyint(value / step) * step, -448.0, 448.0);
+    const auto half = Eigen::numext::bit_cast<std::uint16_t>(Eigen::half(nearest / 256));
+    bits = static_cast<std::uint8_t>((half >> 8 & 0x80) | (half >> 7 & 0x7f));
+  }
+  explicit operator double() const {
+    if ((bits & 0x7f) == 0x7f) return NAN;
+    const auto half = static_cast<std::uint16_t>((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    return 256 * static_cast<double>(Eigen::numext::bit_cast<Eigen::half>(half));
+  }
+
+  std::uint8_t bits = 0;
+};
+
 /// Calls `action` with a value of the host type that stands for `type`.
 template <typename Action>
 auto with_host_type(DataType type, const Action& action) {
   if (type == DataType::bf16) return action(Eigen::bfloat16());
   if (type == DataType::fp16) return action(Eigen::half());
   if (type == DataType::fp32) return action(float());
+  if (type == DataType::fp8) return action(E4m3());
   return action(std::int32_t());
 }
 

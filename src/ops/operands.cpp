@@ -29,6 +29,14 @@ void validate_array(std::string_view name, const void* data, unsigned alignment)
   validate_address(name, data, alignment);
 }
 
+void validate_workspace(const void* data, std::int64_t bytes, std::int64_t needed,
+                        std::string_view function) {
+  if (bytes < needed) {
+    reject("the workspace has {} bytes and needs {}; see {}", bytes, needed, function);
+  }
+  validate_array("workspace", data);
+}
+
 void validate_stride(std::string_view name, std::int64_t stride, std::int64_t least) {
   if (stride != 0 && (stride < least || stride > kLongestStride || stride % kSideMultiple != 0)) {
     reject("{} must be 0, or a multiple of 8 from {} to below 2^39, not {}", name, least, stride);

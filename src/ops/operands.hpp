@@ -25,6 +25,9 @@ void validate_side(std::string_view name, std::int64_t value);
 /// A null address passes.
 void validate_address(std::string_view name, const void* data, unsigned alignment);
 void validate_array(std::string_view name, const void* data, unsigned alignment = 16);
+/// `function` is the one that tells how much is needed.
+void validate_workspace(const void* data, std::int64_t bytes, std::int64_t needed,
+                        std::string_view function);
 /// 0 passes.
 void validate_stride(std::string_view name, std::int64_t stride, std::int64_t least);
 

@@ -71,6 +71,16 @@ inline std::string shared_memory_obstacle(const Device& device, int shared_bytes
                      device.shared_bytes_per_block);
 }
 
+/// Empty if a product's tile, with these parameters, can be built in the layout's type.
+template <typename Layout>
+std::string product_obstacle(const Layout& layout, const Device& device, int most_registers) {
+  if (layout.block_k % layout.box_k() != 0) return "in FP8, block_k must be a multiple of 128";
+  if (layout.fp8 && layout.ping_pong != 0) return "FP8 excludes ping_pong";
+  if (layout.accumulator_registers() > most_registers)
+    return "the tile's sums do not fit in registers";
+  return shared_memory_obstacle(device, layout.shared_bytes());
+}
+
 /// The variant with the most stages from `fewest` to `most` that let `resident` blocks share an SM;
 /// nothing if there is none, or if it cannot be built.
 template <typename Own>

@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 
+#include "sm90/scales.hpp"
+
 namespace wavetune::detail {
 namespace {
 
@@ -13,6 +15,13 @@ using Input = Eigen::Map<const RowMajor>;
 void multiply_on_host(const double* a, const double* b, double* c, std::int64_t m, std::int64_t n,
                       std::int64_t k) {
   Eigen::Map<RowMajor>(c, m, n).noalias() = Input(a, m, k) * Input(b, n, k).transpose();
+}
+
+void scale_on_host(double* matrix, const double* scales, std::int64_t rows, std::int64_t k,
+                   std::int64_t rows_each, std::int64_t row_stride, std::int64_t block_stride) {
+  for (std::int64_t i = 0; i < rows * k; ++i) {
+    matrix[i] *= scales[i / k / rows_each * row_stride + i % k / sm90::kScaleBlock * block_stride];
+  }
 }
 
 void attend_on_host(const double* q, const double* k, const double* v, double* out,

@@ -12,6 +12,10 @@ namespace wavetune::detail {
 void multiply_on_host(const double* a, const double* b, double* c, std::int64_t m, std::int64_t n,
                       std::int64_t k);
 
+/// Multiplies matrix[rows, k] by its scales, one for each 128 columns of `rows_each` rows.
+void scale_on_host(double* matrix, const double* scales, std::int64_t rows, std::int64_t k,
+                   std::int64_t rows_each, std::int64_t row_stride, std::int64_t block_stride);
+
 /// One head of one sequence, at the usual scale. Every query must see a key.
 void attend_on_host(const double* q, const double* k, const double* v, double* out,
                     const AttentionShape& shape);

@@ -11,7 +11,7 @@
 namespace wavetune::python {
 namespace {
 
-constexpr std::size_t kMostFields = 48;
+constexpr std::size_t kMostFields = 64;
 
 /// Makes a context current, and afterwards puts back the one that was.
 class ContextGuard {

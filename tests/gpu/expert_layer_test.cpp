@@ -63,7 +63,7 @@ class Layer {
     test::expect_in_order([&](Stream stream) { moe(arguments_, stream); }, inputs, arrays_.back());
   }
 
-  /// Three roundings lie between the operands and the result.
+  /// Five roundings lie between the operands and the result.
   [[nodiscard]] std::int64_t wrong_elements() const {
     const MoeArguments& x = arguments_;
     const double rounding = x.type == DataType::bf16 ? 0x1p-8 : 0x1p-11;
@@ -77,7 +77,7 @@ class Layer {
       for (std::int64_t i = 0; i < x.ldo; ++i) {
         const double value = got[token * x.ldo + i];
         const bool right =
-            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 4 * size)
+            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 6 * size)
                          : std::isnan(value);
         wrong += right ? 0 : 1;
       }
@@ -135,15 +135,15 @@ void expect_right(Layer layer) {
   const MoeArguments& x = layer.poisoned();
   SCOPED_TRACE(fmt::format("{} tokens, {} experts", x.tokens, x.experts));
   Runner runner(grouped_gemm_op, Untuned());
-  run_moe(runner, x, nullptr);
+  run_moe(runner, {x}, nullptr);
   EXPECT_EQ(layer.wrong_elements(), 0);
   const std::vector<std::uint16_t> first = layer.bits();
   for (GroupedVariant variant : grouped_paths()) {
     std::deque<CompiledKernel> kernels;
-    launch_moe(runner, layer.poisoned(), nullptr, [&](const auto& product, const auto& fusions) {
+    launch_moe(runner, layer.poisoned(), nullptr, [&](const auto& product) -> ProductKernel {
       variant.gated = product.swiglu;
       kernels.push_back(overlapping(variant.program(runner.device(), x.type)));
-      launch_grouped_gemm(kernels.back(), variant, product, nullptr, fusions);
+      return {kernels.back(), variant};
     });
     EXPECT_TRUE(layer.bits() == first) << to_string(variant.config());
   }

@@ -30,7 +30,7 @@ std::size_t fewest_cycles(std::span<const GemmVariant> variants, double sms, dou
     const double waves = std::ceil(blocks / sms);
     if (waves == 1 && variant.cluster_m * variant.cluster_n > 1) continue;
 
-    const double out_bytes = bm * bn * bytes;
+    const double out_bytes = bm * bn * 2;
     const double l2 = depth_bytes * (bm / variant.cluster_n + bn / variant.cluster_m) + out_bytes;
     const double l1 = depth_bytes * (bm + bn + std::max(64.0, bm) + bn) + 2 * out_bytes;
     const double busy_cycles =
@@ -48,12 +48,17 @@ std::size_t fewest_cycles(std::span<const GemmVariant> variants, double sms, dou
 }  // namespace
 
 DefaultRule gemm_rule(const Target& target) {
+  const bool fp8 = target.type == DataType::fp8;
   std::vector<GemmVariant> variants;
   for (const auto& [cluster_m, cluster_n] : {std::pair{1, 1}, {1, 2}, {2, 1}}) {
     for (const int block_m : {16, 32, 64, 128, 256}) {
       for (int block_n = 16; block_n <= (block_m > 128 ? 128 : 256); block_n += 16) {
-        const GemmVariant tile{
-            .block_m = block_m, .block_n = block_n, .cluster_m = cluster_m, .cluster_n = cluster_n};
+        const GemmVariant tile{.block_m = block_m,
+                               .block_n = block_n,
+                               .block_k = fp8 ? 128 : 64,
+                               .cluster_m = cluster_m,
+                               .cluster_n = cluster_n,
+                               .fp8 = fp8};
         if (const auto variant = tile.with_most_stages(target.device)) variants.push_back(*variant);
       }
     }

@@ -1,6 +1,8 @@
 #include "wavetune/gemm.hpp"
 
+#include "ops/fp8.hpp"
 #include "ops/gemm/launch.hpp"
+#include "ops/operands.hpp"
 
 namespace wavetune {
 
@@ -12,14 +14,24 @@ Gemm::Gemm(const std::filesystem::path& table)
 Gemm::Gemm(Untuned tag) : runner_(std::make_shared<Runner>(detail::gemm_op, tag)) {}
 
 void Gemm::operator()(const GemmArguments& arguments, Stream stream) const {
-  detail::run_gemm(*runner_, arguments, stream);
+  detail::run_gemm(*runner_, {arguments}, stream);
 }
 
 void Gemm::warm_up(DataType type) const { runner_->warm_up(type); }
 
 Config Gemm::config(std::int64_t m, std::int64_t n, std::int64_t k) const {
+  return config(m, n, k, DataType::bf16);
+}
+
+Config Gemm::config(std::int64_t m, std::int64_t n, std::int64_t k, DataType type) const {
   detail::validate_gemm_size(m, n, k);
-  return runner_->config({DataType::bf16, {}, {m, n, k}});
+  return runner_->config({type, {}, {m, n, k}});
+}
+
+std::int64_t gemm_workspace_bytes(std::int64_t m, std::int64_t k) {
+  detail::validate_count("m", m, 0);
+  detail::validate_side("k", k);
+  return detail::QuantizedRows::bytes(m, k);
 }
 
 void gemm(const GemmArguments& arguments, Stream stream) {

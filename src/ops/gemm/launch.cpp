@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "cuda/tensor_map.hpp"
+#include "ops/fp8.hpp"
 #include "ops/operands.hpp"
 
 namespace wavetune::detail {
@@ -11,8 +12,9 @@ namespace {
 constexpr std::int64_t kMostBlocks = std::int64_t{1} << 30;
 
 BoxMaps load_maps(const Matrix& matrix, int box_rows) {
+  const int box_k = sm90::kBoxRowBytes / element_bytes(matrix.type);
   return box_maps(matrix.rows, box_rows,
-                  [&](int rows) { return make_tensor_map(matrix, rows, gemm_kernel::kBoxK); });
+                  [&](int rows) { return make_tensor_map(matrix, rows, box_k); });
 }
 
 BoxMaps store_maps(const Matrix& matrix, const gemm_kernel::Layout& layout) {
@@ -28,13 +30,14 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
                  std::int64_t first, std::int64_t rows, Stream stream) {
   const std::int64_t lda = stride_or(all.lda, all.k);
   const std::int64_t ldc = stride_or(all.ldc, all.n);
-  const int bytes = element_bytes(all.type);
-  auto* const c = static_cast<std::byte*>(all.c) + first * ldc * bytes;
+  const DataType operands = operand_type(all.type, all.b_scales);
+  const auto* const a =
+      static_cast<const std::byte*>(all.a) + first * lda * element_bytes(operands);
+  auto* const c = static_cast<std::byte*>(all.c) + first * ldc * element_bytes(all.type);
   const gemm_kernel::Layout layout = variant.layout();
-  const BoxMaps a_maps = load_maps(
-      {static_cast<const std::byte*>(all.a) + first * lda * bytes, all.type, rows, all.k, lda},
-      variant.block_m / variant.cluster_n);
-  const BoxMaps b_maps = load_maps({all.b, all.type, all.n, all.k, stride_or(all.ldb, all.k)},
+  const BoxMaps a_maps =
+      load_maps({a, operands, rows, all.k, lda}, variant.block_m / variant.cluster_n);
+  const BoxMaps b_maps = load_maps({all.b, operands, all.n, all.k, stride_or(all.ldb, all.k)},
                                    variant.block_n / variant.cluster_m);
   const BoxMaps c_maps = store_maps({c, all.type, rows, all.n, ldc}, layout);
 
@@ -42,6 +45,9 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
     return static_cast<int>(ceil_div(length, std::int64_t{block} * cluster));
   };
   const int units_m = units(rows, variant.block_m, variant.cluster_m);
+  sm90::Scales scales =
+      scales_for_kernel(all.a_quantization.scales, all.b_scales, all.n, all.k, all.type);
+  scales.activations.data += first * scales.activations.row_stride;
   const gemm_kernel::Problem problem{
       .c = c,
       .bias = all.bias,
@@ -51,10 +57,33 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
       .k = static_cast<int>(all.k),
       .units_m = units_m,
       .units_n = units(all.n, variant.block_n, variant.cluster_n),
-      .band = std::clamp(variant.group_m / variant.cluster_m, 1, units_m)};
+      .band = std::clamp(variant.group_m / variant.cluster_m, 1, units_m),
+      .scales = scales};
   int blocks = problem.units_m * problem.units_n * layout.cluster_blocks();
   if (variant.split_k == 1) blocks = std::min(blocks, kernel.wave_blocks());
   kernel.launch({static_cast<unsigned>(blocks)}, stream, a_maps, b_maps, c_maps, problem);
+}
+
+void validate_fp8(const GemmArguments& x) {
+  validate_fp8_side("k", x.k);
+  validate_fp8_side("ldb", x.ldb);
+  validate_weight_scales("b_scales", x.b_scales);
+  validate_quantization("a_quantization", x.a_quantization);
+  if (x.a_quantization.done) return validate_fp8_side("lda", x.lda);
+  validate_workspace(x.workspace, x.workspace_bytes, gemm_workspace_bytes(x.m, x.k),
+                     "gemm_workspace_bytes");
+}
+
+/// The same product, on activations that this starts to quantise into the workspace.
+GemmArguments quantized(Runner& runner, GemmArguments x, Stream stream) {
+  const QuantizedRows rows(x.workspace, x.m, x.k, x.a_quantization);
+  launch_gather(runner.helper(0, x.type),
+                {x.a, rows.data, x.m, x.k, x.type, rows.scales, false, x.lda}, &x.a_quantization,
+                stream);
+  x.a = rows.data;
+  x.lda = 0;
+  x.a_quantization = {rows.scales, true};
+  return x;
 }
 
 }  // namespace
@@ -67,7 +96,7 @@ void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k) {
 
 void validate_gemm(const GemmArguments& arguments) {
   validate_gemm_size(arguments.m, arguments.n, arguments.k);
-  gemm_op.type_index(arguments.type);
+  validate_result_type(gemm_op.title, arguments.type);
   if (arguments.m == 0) return;  // Frameworks give empty tensors a null address.
   validate_array("a", arguments.a);
   validate_array("b", arguments.b);
@@ -81,13 +110,23 @@ void validate_gemm(const GemmArguments& arguments) {
   if (arguments.m > (std::int64_t{1} << 56) / stride) {
     reject("m = {} rows of {} elements exceed any address space", arguments.m, stride);
   }
+  if (arguments.b_scales.data != nullptr) {
+    validate_fp8(arguments);
+  } else if (arguments.a_quantization.done || arguments.a_quantization.scales.data != nullptr) {
+    reject("a_quantization is set, but b_scales is null");
+  }
 }
 
-void run_gemm(Runner& runner, const GemmArguments& x, Stream stream) {
+void run_gemm(Runner& runner, const GemmCall& x, Stream stream) {
   validate_gemm(x);
   if (x.m == 0) return;
-  const auto [kernel, variant] = runner.pick({x.type, {}, {x.m, x.n, x.k}});
-  launch_gemm(kernel, variant.as<GemmVariant>(), x, stream);
+  const DataType operands = operand_type(x.type, x.b_scales);
+  const auto [kernel, variant] = runner.pick({operands, {}, {x.m, x.n, x.k}, {}, x.config});
+  if (operands == DataType::fp8 && !x.a_quantization.done) {
+    launch_gemm(kernel, variant.as<GemmVariant>(), quantized(runner, x, stream), stream);
+  } else {
+    launch_gemm(kernel, variant.as<GemmVariant>(), x, stream);
+  }
 }
 
 void launch_gemm(const CompiledKernel& kernel, const GemmVariant& variant,

@@ -8,14 +8,20 @@
 namespace wavetune::detail {
 
 extern const Op& gemm_op;
-std::vector<Field<GemmArguments>> gemm_fields();
+
+struct GemmCall : GemmArguments {
+  /// See Problem.
+  std::int64_t config = kPicked;
+};
+std::vector<Field<GemmCall>> gemm_fields();
 
 /// These throw InputError, naming the argument and what it must be.
 void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k);
 void validate_gemm(const GemmArguments& arguments);
-void run_gemm(Runner& runner, const GemmArguments& arguments, Stream stream);
+void run_gemm(Runner& runner, const GemmCall& call, Stream stream);
 
-/// `arguments` must be valid, and `kernel` built from `variant` for their type.
+/// `arguments` must be valid and, in FP8, quantised, and `kernel` built from `variant` for their
+/// type.
 void launch_gemm(const CompiledKernel& kernel, const GemmVariant& variant,
                  const GemmArguments& arguments, Stream stream);
 

@@ -8,10 +8,16 @@ namespace {
 
 class Space {
  public:
-  explicit Space(const Device& device) : device_(device) {}
+  explicit Space(const Target& target)
+      : device_(target.device), fp8_(target.type == DataType::fp8) {}
 
-  /// With the most stages that let `resident` blocks share an SM.
-  void add(const GemmVariant& tile, int resident = 1) {
+  /// With the most stages that let `resident` blocks share an SM. In FP8, a step of K keeps its
+  /// bytes, and so takes twice the elements.
+  void add(GemmVariant tile, int resident = 1) {
+    tile.fp8 = fp8_;
+    if (fp8_) tile.block_k *= 2;
+    // A thread would hold a scale for every 8 columns.
+    if (fp8_ && tile.swap_ab == 0 && tile.block_n > 64 && tile.block_n % 16 != 0) return;
     if (const auto variant = tile.with_most_stages(device_, resident)) variants_.insert(*variant);
   }
 
@@ -19,6 +25,7 @@ class Space {
 
  private:
   const Device& device_;
+  bool fp8_;
   std::set<GemmVariant> variants_;
 };
 
@@ -112,13 +119,31 @@ void add_compute_bound(Space& space) {
   }
 }
 
+/// The partial products leave room for few large tiles. Tiles that follow the blocks of scales need
+/// the least arithmetic, and with two boxes in a stage the tensor cores wait less.
+void add_fp8(Space& space) {
+  for (const auto& [cluster_m, cluster_n] : {std::pair{1, 1}, {1, 2}, {2, 1}}) {
+    const auto add = [&, m = cluster_m, n = cluster_n](GemmVariant tile) {
+      tile.cluster_m = m;
+      tile.cluster_n = n;
+      space.add(banded(tile));
+    };
+    for (const int columns : {64, 96, 112, 128}) {
+      for (const int rows : {192, 256}) add({.block_m = rows, .block_n = columns});
+      add({.block_m = 128, .block_n = columns, .block_k = 128});
+    }
+    add({.block_m = 128, .block_n = 192});
+  }
+}
+
 }  // namespace
 
 std::vector<Config> gemm_space(const Target& target) {
-  Space space(target.device);
+  Space space(target);
   add_memory_bound(space);
   add_middle(space);
   add_compute_bound(space);
+  if (target.type == DataType::fp8) add_fp8(space);
   return space.configs();
 }
 

@@ -52,15 +52,15 @@ std::string GemmVariant::obstacle(const Device& device) const {
   if (plan.rows() % gemm_kernel::kSlabRows != 0 && !short_tile) {
     return fmt::format("{} must be a multiple of 64", swap_ab != 0 ? "block_n" : "block_m");
   }
-  if (plan.accumulator_registers() > sm90::most_accumulator_registers(plan.consumers())) {
-    return "the tile's sums do not fit in registers";
-  }
   if (split_k > 1 && plan.multicast_blocks() > 1) return "split_k excludes multicast";
   if (split_k > 1 && ping_pong != 0) return "split_k excludes ping_pong";
   if (block_m % (8 * cluster_n) != 0 || block_n % (8 * cluster_m) != 0) {
     return "each block's part of a multicast tile must be a multiple of 8 rows";
   }
-  return shared_memory_obstacle(device, plan.shared_bytes());
+  // Three consumers have room for a slab of 128 columns and its partial product.
+  const bool roomy = fp8 && swap_ab == 0 && block_n == 128 && plan.consumers() == 3;
+  return product_obstacle(plan, device,
+                          roomy ? 128 : sm90::most_accumulator_registers(plan.consumers()));
 }
 
 std::optional<GemmVariant> GemmVariant::with_most_stages(const Device& device, int resident) const {
@@ -69,8 +69,10 @@ std::optional<GemmVariant> GemmVariant::with_most_stages(const Device& device, i
 
 Program GemmVariant::program(const Device& device, DataType type) const {
   static const Program kSource = embedded_program("gemm/gemm.cu", "wavetune_gemm");
-  Program program = configured(kSource, *this, device, type);
-  const Layout plan = layout(device);
+  GemmVariant typed = *this;
+  typed.fp8 = type == DataType::fp8;
+  Program program = configured(kSource, typed, device, type);
+  const Layout plan = typed.layout(device);
   program.defines.erase("GROUP_M");
   program.defines["STORE_BUFFERS"] = std::to_string(plan.store_buffers);
   program.cluster_blocks = plan.cluster_blocks();

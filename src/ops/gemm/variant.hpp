@@ -26,6 +26,8 @@ struct GemmVariant {
   int group_m = 16;
   /// 1 gives each of two consumers whole tiles, in turn.
   int ping_pong = 0;
+  /// Not a parameter: `program` sets it by its type.
+  bool fp8 = false;
 
   /// With the config's values: see `read_parameters`.
   [[nodiscard]] GemmVariant with(const Config& config) const;
@@ -33,8 +35,8 @@ struct GemmVariant {
 
   /// Without store buffers, which depend on the device.
   [[nodiscard]] gemm_kernel::Layout layout() const {
-    return {block_m, block_n,   block_k,   num_stages, swap_ab,
-            split_k, cluster_m, cluster_n, ping_pong,  0};
+    return {block_m,   block_n,   block_k,   num_stages, swap_ab, split_k,
+            cluster_m, cluster_n, ping_pong, 0,          fp8};
   }
   /// With as many store buffers as are of use and fit beside the stages.
   [[nodiscard]] gemm_kernel::Layout layout(const Device& device) const;

@@ -18,14 +18,16 @@ void GroupedGemm::operator()(const GroupedGemmArguments& arguments, Stream strea
 }
 
 void GroupedGemm::operator()(const MoeArguments& arguments, Stream stream) const {
-  detail::run_moe(*runner_, arguments, stream);
+  detail::run_moe(*runner_, {arguments}, stream);
 }
 
 void GroupedGemm::warm_up(DataType type) const { runner_->warm_up(type); }
 
 Config GroupedGemm::config(const GroupedGemmArguments& arguments) const {
   detail::validate_grouped_size(arguments);
-  return runner_->config(detail::problem_of(arguments, DataType::bf16));
+  GroupedGemmArguments usual = arguments;
+  usual.type = DataType::bf16;
+  return runner_->config(detail::problem_of(usual));
 }
 
 void grouped_gemm(const GroupedGemmArguments& arguments, Stream stream) {

@@ -1,6 +1,7 @@
 // From a grouped product's arguments to a kernel launch.
 #pragma once
 
+#include "ops/fp8.hpp"
 #include "ops/grouped_gemm/variant.hpp"
 #include "ops/runner.hpp"
 #include "wavetune/grouped_gemm.hpp"
@@ -17,8 +18,12 @@ inline std::int64_t usual_top_k(std::int64_t experts) {
   return std::clamp<std::int64_t>(experts / 8, 2, 8);
 }
 
-inline Problem problem_of(const GroupedGemmArguments& x, DataType type) {
-  return {type, {x.swiglu ? 1 : 0}, {x.experts, x.rows, weight_rows(x), x.k}, x.expected_rows};
+inline Problem problem_of(const GroupedGemmArguments& x, std::int64_t config = kPicked) {
+  return {operand_type(x.type, x.b_scales),
+          {x.swiglu ? 1 : 0},
+          {x.experts, x.rows, weight_rows(x), x.k},
+          x.expected_rows,
+          config};
 }
 
 /// What a layer adds to one of its products. See grouped_kernel::Problem.
@@ -29,6 +34,10 @@ struct Fusions {
   /// If it has ids, `a` holds the tokens, from which the rows are gathered.
   grouped_kernel::Routing routing = {};
   bool settled = false;
+  bool rounds = false;
+  /// With data, c is e4m3 and these are its block scales, as QuantizedRows has them.
+  Scales c_scales = {};
+  bool powers_of_two = false;
 };
 
 /// These throw InputError, naming the argument and what it must be.

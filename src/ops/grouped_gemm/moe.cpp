@@ -15,22 +15,33 @@ namespace {
 /// Keeps a row within the grid of the combining kernel, and the workspace's size within 63 bits.
 constexpr std::int64_t kWidestRow = std::int64_t{1} << 24;
 
+enum Helper : std::uint8_t { kSort, kCombine, kGather };
+
+bool is_fp8(const MoeArguments& x) { return x.gate_up_scales.data != nullptr; }
+
 /// Byte offsets in the workspace, after the experts' ends.
 struct Parts {
   std::int64_t places;
+  /// The gathered rows, and later the down product's results.
   std::int64_t sorted;
   std::int64_t activations;
+  /// The activations in FP8.
+  std::int64_t quantized;
   std::int64_t end;
 };
 
 Parts parts_of(const MoeArguments& x) {
   constexpr std::int64_t kLine = 256;
   const std::int64_t pairs = x.tokens * x.top_k;
+  const auto wide = [&](std::int64_t columns) { return round_up(pairs * columns * 2, kLine); };
+  const auto narrow = [&](std::int64_t columns) {
+    return is_fp8(x) ? QuantizedRows::bytes(pairs, columns) : 0;
+  };
   const std::int64_t places = round_up(x.experts * 4, kLine);
   const std::int64_t sorted = places + round_up(pairs * 4, kLine);
-  const std::int64_t activations =
-      sorted + round_up(pairs * x.hidden * element_bytes(x.type), kLine);
-  return {places, sorted, activations, activations + pairs * x.width * element_bytes(x.type)};
+  const std::int64_t activations = sorted + std::max(wide(x.hidden), narrow(x.hidden));
+  const std::int64_t quantized = activations + pairs * x.width * 2;
+  return {places, sorted, activations, quantized, quantized + narrow(x.width)};
 }
 
 void validate_moe_size(const MoeArguments& x) {
@@ -41,6 +52,17 @@ void validate_moe_size(const MoeArguments& x) {
     validate_side(name, value);
     validate_count(name, value, kSideMultiple, kWidestRow);
   }
+}
+
+void validate_fp8(const MoeArguments& x) {
+  validate_fp8_side("hidden", x.hidden);
+  validate_fp8_side("width", x.width);
+  validate_weight_scales("gate_up_scales", x.gate_up_scales);
+  validate_weight_scales("down_scales", x.down_scales);
+  validate_quantization("x_quantization", x.x_quantization);
+  if (x.x_quantization.done) validate_fp8_side("ldx", x.ldx);
+  if (x.gated_quantization.done) reject("gated_quantization cannot be done before the call");
+  validate_quantization("gated_quantization", x.gated_quantization);
 }
 
 template <typename Element = void>
@@ -62,15 +84,19 @@ std::array<GroupedGemmArguments, 2> products_of(const MoeArguments& x) {
 
 /// With a few rows for each expert, gathering hides behind the loads of the weights. With tall
 /// tiles it would double the product's time, so a kernel of its own does it.
-bool gathers_in_product(const MoeArguments& x) { return x.tokens * x.top_k <= 4 * x.experts; }
+bool gathers_in_product(const MoeArguments& x) {
+  constexpr std::int64_t kMostElements = std::int64_t{8} << 32;
+  static const char* const kRows = std::getenv("WAVETUNE_EXP_ROWS");
+  return !is_fp8(x) && x.tokens * x.top_k <= (kRows ? std::atoi(kRows) : 4) * x.experts &&
+         stride_or(x.ldx, x.hidden) < kMostElements / x.tokens;
+}
 
 /// The rows' tokens lie where the down product will write. A few pairs need none, and no launch to
 /// sort them.
 grouped_kernel::Routing routing_of(const MoeArguments& x) {
   using grouped_kernel::kFewPairs;
   const std::int64_t pairs = x.tokens * x.top_k;
-  const bool few = pairs <= kFewPairs && x.experts <= grouped_kernel::kMostExperts - kFewPairs &&
-                   gathers_in_product(x);
+  const bool few = pairs <= kFewPairs && x.experts <= grouped_kernel::kMostExperts - kFewPairs;
   return {.ids = x.topk_ids,
           .ends = part<std::int32_t>(x, 0),
           .places = part<std::int32_t>(x, parts_of(x).places),
@@ -81,23 +107,33 @@ grouped_kernel::Routing routing_of(const MoeArguments& x) {
           .experts = static_cast<int>(x.experts)};
 }
 
-Grid stretches_of(const MoeArguments& x) {
-  return {static_cast<unsigned>(x.tokens),
-          static_cast<unsigned>(ceil_div(x.hidden / 8, moe_kernel::kCombineThreads))};
-}
-
-void gather(const CompiledKernel& kernel, const MoeArguments& x, Stream stream) {
-  kernel.launch(stretches_of(x), stream,
-                moe_kernel::Gather{.tokens = x.x,
-                                   .places = part<std::int32_t>(x, parts_of(x).places),
-                                   .sorted = part(x, parts_of(x).sorted),
-                                   .ldx = stride_or(x.ldx, x.hidden),
-                                   .top_k = static_cast<int>(x.top_k),
-                                   .hidden = static_cast<int>(x.hidden)});
+/// Starts the gate and up product, and points `down` at its results in FP8. A tile that spans a
+/// block of scales quantises them itself; after any other, a kernel of its own does.
+void multiply_and_quantize(Runner& runner, const MoeArguments& x, const ProductKernel& first,
+                           GroupedGemmArguments gate_up, Fusions fusions,
+                           GroupedGemmArguments& down, Stream stream) {
+  const Quantization& how = x.gated_quantization;
+  const QuantizedRows rows(part(x, parts_of(x).quantized), down.rows, x.width, how);
+  const bool fused = how.scales.per == Scales::Per::block &&
+                     first.second.block_n == grouped_kernel::kQuantizingRows;
+  if (fused) {
+    gate_up.c = rows.data;
+    fusions.c_scales = rows.scales;
+    fusions.powers_of_two = how.powers_of_two;
+  }
+  launch_grouped_gemm(first.first, first.second, gate_up, stream, fusions);
+  if (!fused) {
+    launch_gather(runner.helper(kGather, x.type),
+                  {gate_up.c, rows.data, down.rows, x.width, x.type, rows.scales}, &how, stream);
+  }
+  down.a = rows.data;
+  down.a_scales = rows.scales;
 }
 
 void combine(const CompiledKernel& kernel, const MoeArguments& x, Stream stream) {
-  kernel.launch(stretches_of(x), stream,
+  kernel.launch({static_cast<unsigned>(x.tokens),
+                 static_cast<unsigned>(ceil_div(x.hidden / 8, moe_kernel::kCombineThreads))},
+                stream,
                 moe_kernel::Combine{.sorted = part(x, parts_of(x).sorted),
                                     .places = part<std::int32_t>(x, parts_of(x).places),
                                     .weights = x.topk_weights,
@@ -111,6 +147,7 @@ void combine(const CompiledKernel& kernel, const MoeArguments& x, Stream stream)
 }  // namespace
 
 std::vector<Program> moe_programs(DataType type) {
+  if (type == DataType::fp8) return {};
   Program combining = embedded_program("moe/moe.cu", "wavetune_moe_combine");
   combining.defines["ELEMENT"] = type_name(type);
   combining.threads = moe_kernel::kCombineThreads;
@@ -119,14 +156,12 @@ std::vector<Program> moe_programs(DataType type) {
   sorting.entry = "wavetune_moe_sort";
   sorting.threads = moe_kernel::kSortThreads;
   sorting.cluster_blocks = moe_kernel::kSortBlocks;
-  Program gathering = combining;
-  gathering.entry = "wavetune_moe_gather";
-  return {sorting, combining, gathering};
+  return {sorting, combining, gather_program(type)};
 }
 
 void validate_moe(const MoeArguments& x) {
   validate_moe_size(x);
-  grouped_gemm_op.type_index(x.type);
+  validate_result_type(grouped_gemm_op.title, x.type);
   if (x.weights_type != DataType::fp32 && x.weights_type != x.type) {
     reject("topk_weights must be fp32 or {}, not {}", type_name(x.type), type_name(x.weights_type));
   }
@@ -143,42 +178,55 @@ void validate_moe(const MoeArguments& x) {
   validate_array("out", x.out);
   validate_stride("ldx", x.ldx, x.hidden);
   validate_stride("ldo", x.ldo, x.hidden);
-  if (const std::int64_t needed = parts_of(x).end; x.workspace_bytes < needed) {
-    reject("the workspace has {} bytes and needs {}; see moe_workspace_bytes", x.workspace_bytes,
-           needed);
-  }
-  validate_array("workspace", x.workspace);
+  validate_workspace(x.workspace, x.workspace_bytes, parts_of(x).end, "moe_workspace_bytes");
+  if (is_fp8(x) || x.down_scales.data != nullptr || x.x_quantization.done) validate_fp8(x);
   std::ranges::for_each(products_of(x), validate_grouped_gemm);
 }
 
 void launch_moe(Runner& runner, const MoeArguments& x, Stream stream,
-                const std::function<void(const GroupedGemmArguments&, const Fusions&)>& multiply) {
+                const std::function<ProductKernel(const GroupedGemmArguments&)>& pick) {
+  auto [gate_up, down] = products_of(x);
+  gate_up.b_scales = x.gate_up_scales;
+  down.b_scales = x.down_scales;
+  const auto [first, first_variant] = pick(gate_up);
+  const auto [second, second_variant] = pick(down);
+
   const grouped_kernel::Routing routing = routing_of(x);
   if (routing.tokens != nullptr) {
-    runner.helper(0, x.type).launch({moe_kernel::kSortBlocks}, stream, routing);
+    runner.helper(kSort, x.type).launch({moe_kernel::kSortBlocks}, stream, routing);
   }
-  auto [gate_up, down] = products_of(x);
-  Fusions fusions{x.b_gate_up, x.interleaved, x.gate, routing};
-  if (!gathers_in_product(x)) {
-    gather(runner.helper(2, x.type), x, stream);
+  Fusions fusions{
+      .bias = x.b_gate_up, .interleaved = x.interleaved, .gate = x.gate, .rounds = true};
+  if (gathers_in_product(x)) {
+    fusions.routing = routing;
+  } else {
     gate_up.a = down.c;
     gate_up.lda = 0;
-    fusions.routing = {};
+    if (is_fp8(x)) {
+      gate_up.a_scales = QuantizedRows(down.c, down.rows, x.hidden, x.x_quantization).scales;
+    }
+    launch_gather(runner.helper(kGather, x.type),
+                  {x.x, down.c, x.tokens, x.hidden, x.type, gate_up.a_scales, false, x.ldx},
+                  is_fp8(x) ? &x.x_quantization : nullptr, stream, routing);
   }
-  multiply(gate_up, fusions);
-  multiply(down, {.bias = x.b_down, .settled = true});
-  combine(runner.helper(1, x.type), x, stream);
+  if (is_fp8(x)) {
+    multiply_and_quantize(runner, x, {first, first_variant}, gate_up, fusions, down, stream);
+  } else {
+    launch_grouped_gemm(first, first_variant, gate_up, stream, fusions);
+  }
+  launch_grouped_gemm(second, second_variant, down, stream, {.bias = x.b_down, .settled = true});
+  combine(runner.helper(kCombine, x.type), x, stream);
 }
 
-void run_moe(Runner& runner, const MoeArguments& x, Stream stream) {
+void run_moe(Runner& runner, const MoeCall& x, Stream stream) {
   validate_moe(x);
   if (x.tokens == 0) return;
-  launch_moe(runner, x, stream, [&](const GroupedGemmArguments& product, const Fusions& fusions) {
-    Problem problem = problem_of(product, x.type);
+  launch_moe(runner, x, stream, [&](const GroupedGemmArguments& product) -> ProductKernel {
+    Problem problem = problem_of(product, product.swiglu ? x.config : x.down_config);
     // The default rule goes by tokens, which it finds from the rows.
     if (!runner.has_table(problem)) problem.point[1] = x.tokens * usual_top_k(x.experts);
     const auto [kernel, variant] = runner.pick(problem);
-    launch_grouped_gemm(kernel, variant.as<GroupedVariant>(), product, stream, fusions);
+    return {kernel, variant.as<GroupedVariant>()};
   });
 }
 

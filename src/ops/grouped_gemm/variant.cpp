@@ -37,19 +37,18 @@ std::string GroupedVariant::obstacle(const Device& device) const {
   if (block_m % row_step != 0 || plan.heights() > grouped_kernel::kMostHeights) {
     return fmt::format("block_m must be 1 to {} times row_step", grouped_kernel::kMostHeights);
   }
-  if (plan.accumulator_registers() > sm90::most_accumulator_registers(plan.consumers())) {
-    return "the tile's sums do not fit in registers";
-  }
   if (row_step % (8 * cluster_n) != 0) {
     return "each block's part of a multicast tile must be a multiple of 8 rows";
   }
-  return shared_memory_obstacle(device, plan.shared_bytes());
+  return product_obstacle(plan, device, sm90::most_accumulator_registers(plan.consumers()));
 }
 
 Program GroupedVariant::program(const Device& device, DataType type) const {
   static const Program kSource =
       embedded_program("grouped_gemm/grouped_gemm.cu", "wavetune_grouped_gemm");
-  Program program = configured(kSource, *this, device, type);
+  GroupedVariant typed = *this;
+  typed.fp8 = type == DataType::fp8;
+  Program program = configured(kSource, typed, device, type);
   program.defines["GATED"] = gated ? "1" : "0";
   program.cluster_blocks = cluster_n;
   program.overlaps_previous = fills_an_sm(program, device);
@@ -58,7 +57,11 @@ Program GroupedVariant::program(const Device& device, DataType type) const {
 
 std::vector<Config> grouped_space(const Target& target) {
   std::set<GroupedVariant> space;
-  const auto add = [&](const GroupedVariant& tile, int resident = 1) {
+  const auto add = [&](GroupedVariant tile, int resident = 1) {
+    tile.fp8 = target.type == DataType::fp8;
+    if (tile.fp8) tile.block_k *= 2;
+    // Only the widest tiles quantise in their epilogue, and with many rows that saves a pass.
+    if (tile.fp8 && tile.block_m > 64 && tile.block_n != grouped_kernel::kQuantizingRows) return;
     if (const auto variant = deepest(tile, target.device, resident, kFewestStages, kMostStages)) {
       space.insert(*variant);
     }
@@ -81,6 +84,13 @@ std::vector<Config> grouped_space(const Target& target) {
       if (columns == 64) add(tile, 2);
       tile.cluster_n = 2;
       add(tile);
+    }
+  }
+  if (target.type == DataType::fp8) {
+    for (const int rows : {48, 80, 112}) {
+      for (const int cluster : {1, 2}) {
+        add({.block_m = rows, .block_n = 256, .row_step = 16, .cluster_n = cluster});
+      }
     }
   }
   // With a short K the stores take much of a tile's time, and ping-pong hides them.

@@ -25,12 +25,14 @@ struct GroupedVariant {
   int ping_pong = 0;
   /// A trait, not a parameter: whether the product ends in SwiGLU.
   bool gated = false;
+  /// Not a parameter: `program` sets it by its type.
+  bool fp8 = false;
 
   [[nodiscard]] GroupedVariant with(const Config& config) const;
   [[nodiscard]] Config config() const;
 
   [[nodiscard]] grouped_kernel::Layout layout(const Device& /*device*/) const {
-    return {block_m, block_n, block_k, num_stages, row_step, cluster_n, ping_pong};
+    return {block_m, block_n, block_k, num_stages, row_step, cluster_n, ping_pong, fp8};
   }
   [[nodiscard]] std::string obstacle(const Device& device) const;
   [[nodiscard]] Program program(const Device& device, DataType type) const;

@@ -1,0 +1,41 @@
+// The scales of an FP8 product. Plain C++: host and device code both compile it.
+#pragma once
+
+#include "sm90/sizes.hpp"
+
+namespace sm90 {
+
+/// Elements of K, and rows of the weights, that share a scale. One box holds this much of K.
+constexpr int kScaleBlock = kBoxRowBytes;
+/// A stage has the weights' scale for each run of this many rows, wherever the tile's edges lie.
+constexpr int kScaleRun = 8;
+constexpr int kScaleRuns = 32;
+
+/// What a stage holds for each box: the weights' scales, then one for each row of activations.
+constexpr int box_scale_bytes(int activation_rows) { return (kScaleRuns + activation_rows) * 4; }
+
+/// The products over one box that a consumer keeps beside its sums. With two, it scales one while
+/// the tensor cores make the other.
+constexpr int partial_products(int slabs, int boxes, int columns, int consumers) {
+  const bool room = (slabs + 2) * columns / 2 <= most_accumulator_registers(consumers);
+  return slabs * boxes > 1 && room ? 2 : 1;
+}
+
+/// A stride of 0 gives all rows, or all blocks, the same scale.
+struct ScaleGrid {
+  const float* data;
+  long long row_stride;
+  long long block_stride;
+};
+
+struct Scales {
+  ScaleGrid activations;
+  /// Its rows are blocks of the weights' rows, or else channels, which scale the finished sums.
+  ScaleGrid weights;
+  long long expert_stride;
+  int channels;
+  /// Whether the output and the bias are fp16, and not bf16.
+  int half;
+};
+
+}  // namespace sm90
