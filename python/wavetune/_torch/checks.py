@@ -5,6 +5,7 @@ import math
 import torch
 
 from wavetune._core import InputError
+from wavetune._torch import scales
 
 # In the order of wavetune::Gate::Activation.
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
@@ -53,6 +54,56 @@ def check_moe(
         _require_shape("b_gate_up", b_gate_up, "experts, 2 * width", experts, 2 * width)
     if b_down is not None:
         _require_shape("b_down", b_down, "experts, hidden", experts, hidden)
+
+
+def check_quantize(x: torch.Tensor, per: str) -> int:
+    """Returns what the scales are for."""
+    _require_shape("x", x, "tokens, k", None, None)
+    if not x.is_floating_point() or x.element_size() == 1:
+        raise InputError(f"x must be in a floating-point type wider than FP8, not {x.dtype}")
+    if per not in ("block", "token"):
+        raise InputError(f'per must be "block" or "token", not {per!r}')
+    return scales.BLOCK if per == "block" else scales.ROW
+
+
+def fp8_result_dtype(x: torch.Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
+    dtype = (out_dtype or torch.bfloat16) if x.dtype is scales.FP8 else x.dtype
+    if not dtype.is_floating_point or dtype.itemsize == 1:
+        raise InputError(f"x must be {scales.FP8} or wider, and the result wider, not {dtype}")
+    if out_dtype not in (None, dtype):
+        raise InputError(f"out_dtype is for an x in FP8; this x gives {dtype}, not {out_dtype}")
+    return dtype
+
+
+def check_fp8_linear(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    weight_scale: torch.Tensor | None,
+    x_scale: torch.Tensor | None,
+) -> None:
+    if x.dim() == 0:
+        raise InputError("x must be [..., k], but is a scalar")
+    _require_shape("weight", weight, "n, k", None, x.shape[-1])
+    if bias is not None:
+        _require_shape("bias", bias, "n", weight.shape[0])
+    per = scales.of_weights("weight_scale", weight_scale, weight)
+    scales.of_activations("x_scale", x_scale, x, per)
+
+
+def check_fp8_moe(
+    x: torch.Tensor,
+    w_gate_up: torch.Tensor,
+    w_down: torch.Tensor,
+    gate_up_scale: torch.Tensor | None,
+    down_scale: torch.Tensor | None,
+    x_scale: torch.Tensor | None,
+    gated_scale: torch.Tensor | None,
+) -> None:
+    per = scales.of_weights("gate_up_scale", gate_up_scale, w_gate_up)
+    scales.of_activations("x_scale", x_scale, x, per)
+    per = scales.of_weights("down_scale", down_scale, w_down)
+    scales.of_wide_activations("gated_scale", gated_scale, per)
 
 
 def check_gate(activation: str, alpha: float, limit: float | None, up_shift: float) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from wavetune._core import InputError
 from wavetune._serving import TuningWarning
-from wavetune._torch import plain
+from wavetune._torch import plain, scales
 from wavetune._torch.hopper import Hopper
 
 _OWN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -48,14 +48,14 @@ def warn_once(op: str, reason: str) -> None:
         warnings.warn(f"WaveTune's {op} falls back to PyTorch: {reason}", TuningWarning, 2)
 
 
-def _fall_back(op: str, reason: str, arguments: tuple[Any, ...]) -> torch.Tensor:
+def _fall_back(op: str, reason: str, arguments: tuple[Any, ...]) -> Any:
     # If PyTorch refuses the arguments too, its error is all that needs saying.
     result = getattr(plain, op)(*arguments)
     warn_once(op, reason)
     return result
 
 
-def _run(op: str, arguments: tuple[Any, ...]) -> torch.Tensor:
+def _run(op: str, arguments: tuple[Any, ...]) -> Any:
     first = arguments[0]
     reason = "the tensors are not on a GPU"
     if first.is_cuda:
@@ -92,7 +92,7 @@ def obstacle(arguments: tuple[Any, ...]) -> str | None:
     return None
 
 
-def call(op: str, *arguments: Any) -> torch.Tensor:
+def call(op: str, *arguments: Any) -> Any:
     reason = obstacle(arguments)
     if reason is not None:
         return _fall_back(op, reason, arguments)
@@ -117,6 +117,13 @@ def _attention_like(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) 
     return q.new_empty(batch, q_len, heads, v.shape[3]).transpose(1, 2)
 
 
+def define(op: str, schema: str, run: Any, empty_result: Any) -> None:
+    """`torch.library.custom_op` would wrap each call in checks that cost more than the launch."""
+    _library.define(op + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(op, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"wavetune::{op}", empty_result, lib=_library)
+
+
 def _register(op: str, parameters: str, empty_result: Any) -> None:
     def run(*arguments: Any) -> torch.Tensor:
         result = _run(op, arguments)
@@ -125,10 +132,7 @@ def _register(op: str, parameters: str, empty_result: Any) -> None:
         # A compiled graph counts on the strides that it was promised.
         return result.transpose(1, 2).contiguous().transpose(1, 2)
 
-    # `custom_op` would wrap each call in checks that cost more than the launch.
-    _library.define(f"{op}({parameters}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(op, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"wavetune::{op}", empty_result, lib=_library)
+    define(op, f"({parameters}) -> Tensor", run, empty_result)
 
 
 _register("linear", "Tensor x, Tensor weight, Tensor? bias", plain.linear)
@@ -150,4 +154,24 @@ _register(
     "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? key_ranges, "
     "Tensor? query_ranges=None",
     _attention_like,
+)
+_register(
+    "fp8_linear",
+    "Tensor x, Tensor weight, Tensor? bias, Tensor weight_scale, Tensor? x_scale, "
+    "bool powers_of_two, ScalarType dtype",
+    lambda x, weight, *rest: x.new_empty(*x.shape[:-1], weight.shape[0], dtype=rest[-1]),
+)
+_register(
+    "fp8_moe",
+    "Tensor x, Tensor w_gate_up, Tensor w_down, Tensor topk_ids, Tensor topk_weights, "
+    "Tensor? b_gate_up, Tensor? b_down, Tensor gate_up_scale, Tensor down_scale, Tensor? x_scale, "
+    "Tensor? gated_scale, bool powers_of_two, ScalarType dtype, str activation, float alpha, "
+    "float? limit, float up_shift, bool interleaved",
+    lambda x, *rest: x.new_empty(x.shape, dtype=rest[-6]),
+)
+define(
+    "quantize",
+    "(Tensor x, int per, bool powers_of_two) -> (Tensor, Tensor)",
+    lambda *arguments: _run("quantize", arguments),
+    scales.empty_quantized,
 )

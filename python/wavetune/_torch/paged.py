@@ -11,11 +11,10 @@ import torch
 from wavetune import _core
 from wavetune._core import InputError
 from wavetune._torch import checks, dispatch, paged_plain
-from wavetune._torch.hopper import Hopper, type_code
+from wavetune._torch.hopper import PICKED, Hopper, type_code
 
 _HEAD_DIMS = (64, 96, 128, 256)
 _DTYPES = (torch.bfloat16, torch.float16)
-_PICKED = -1
 _FP32 = _core.DATA_TYPES["fp32"]
 _LAYER = (
     "type q k_cache v_cache out block_table schedule workspace sinks sinks_type scale soft_cap "
@@ -101,7 +100,7 @@ class PagedPlan:
         self._calls: _Calls | None = None
         self._obstacle = "the plan was made inside torch.compile"
 
-    def _prepare(self, beside: torch.Tensor, config: int = _PICKED) -> None:
+    def _prepare(self, beside: torch.Tensor, config: int = PICKED) -> None:
         self._device = beside.get_device() if beside.is_cuda else -1
         self._numbers = *self._batch, config
         try:

@@ -1,12 +1,84 @@
 """The ops in PyTorch's own terms, for any device and dtype, with gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-linear = functional.linear
+from wavetune._torch import scales
+
+_MOST_FP8 = 448.0
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if weight.dtype is scales.FP8:
+        # It raises the error that names the scales which are missing.
+        scales.of_weights("weight_scale", None, weight)
+    return functional.linear(x, weight, bias)
+
+
+def _spread(scale: torch.Tensor, per: int, k: int) -> torch.Tensor:
+    """Scales [..., rows, blocks or 1], so that they broadcast along rows of k elements."""
+    if per == scales.BLOCK:
+        return scale.repeat_interleave(scales.BLOCK_SIDE, -1)[..., :k]
+    return scale
+
+
+def _to_fp8(x: torch.Tensor, scale: torch.Tensor, per: int) -> torch.Tensor:
+    return (
+        (x.float() / _spread(scale, per, x.shape[-1])).clamp(-_MOST_FP8, _MOST_FP8).to(scales.FP8)
+    )
+
+
+def _dynamic_scale(x: torch.Tensor, per: int, powers_of_two: bool) -> torch.Tensor:
+    if per == scales.BLOCK:
+        padded = functional.pad(x, (0, -x.shape[-1] % scales.BLOCK_SIDE))
+        most = padded.unflatten(-1, (-1, scales.BLOCK_SIDE)).abs().amax(-1)
+        scale = most.float().clamp(min=1e-10) / _MOST_FP8
+    else:
+        scale = (x.abs().amax(-1, keepdim=True).float() / _MOST_FP8).clamp(min=1 / _MOST_FP8 / 512)
+    return scale.double().log2().ceil().exp2().float() if powers_of_two else scale
+
+
+def quantize(x: torch.Tensor, per: int, powers_of_two: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    q, scale = scales.empty_quantized(x, per)
+    scale.copy_(_dynamic_scale(x, per, powers_of_two))
+    return q.copy_(_to_fp8(x, scale, per)), scale
+
+
+def _as_read(
+    x: torch.Tensor, scale: torch.Tensor | None, weights_per: int, powers_of_two: bool
+) -> torch.Tensor:
+    """The numbers that an FP8 product takes its activations for, in fp32."""
+    per = scales.of_activations("x_scale", scale, x, weights_per)
+    if scale is None:
+        scale = _dynamic_scale(x, per, powers_of_two)
+    elif per == scales.TENSOR:
+        scale = scale.reshape(())
+    q = x if x.dtype is scales.FP8 else _to_fp8(x, scale, per)
+    return q.float() * _spread(scale, per, x.shape[-1])
+
+
+def _dequantized(weight: torch.Tensor, scale: torch.Tensor, per: int) -> torch.Tensor:
+    n, k = weight.shape
+    if per == scales.BLOCK:
+        return weight.float() * _spread(scale.repeat_interleave(scales.BLOCK_SIDE, 0)[:n], per, k)
+    return weight.float() * scale.reshape(-1, 1)
+
+
+def fp8_linear(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    weight_scale: torch.Tensor,
+    x_scale: torch.Tensor | None,
+    powers_of_two: bool,
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    per = scales.of_weights("weight_scale", weight_scale, weight)
+    product = _as_read(x, x_scale, per, powers_of_two) @ _dequantized(weight, weight_scale, per).T
+    return (product if bias is None else product + bias).to(dtype)
 
 
 def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
@@ -17,10 +89,16 @@ def swiglu_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     return swiglu(*linear(x, weight, bias).chunk(2, dim=-1))
 
 
-def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+def _grouped_mm(
+    a: torch.Tensor, matrices: Iterable[torch.Tensor], n: int, ends: torch.Tensor
+) -> torch.Tensor:
     *groups, rest = a.tensor_split(ends.long().cpu())
-    products = [rows @ weights.T for rows, weights in zip(groups, b, strict=True)]
-    return torch.cat([*products, rest.new_zeros(rest.shape[0], b.shape[1])])
+    products = [rows @ weights.T for rows, weights in zip(groups, matrices, strict=True)]
+    return torch.cat([*products, rest.new_zeros(rest.shape[0], n)])
+
+
+def grouped_mm(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+    return _grouped_mm(a, b, b.shape[1], ends)
 
 
 def _gated(
@@ -68,6 +146,36 @@ def moe(
     results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
     wide = torch.promote_types(x.dtype, torch.float32)
     return (results * topk_weights[..., None].to(wide)).sum(1).to(x.dtype)
+
+
+def fp8_moe(
+    x: torch.Tensor,
+    w_gate_up: torch.Tensor,
+    w_down: torch.Tensor,
+    topk_ids: torch.Tensor,
+    topk_weights: torch.Tensor,
+    b_gate_up: torch.Tensor | None,
+    b_down: torch.Tensor | None,
+    gate_up_scale: torch.Tensor,
+    down_scale: torch.Tensor,
+    x_scale: torch.Tensor | None,
+    gated_scale: torch.Tensor | None,
+    powers_of_two: bool,
+    dtype: torch.dtype,
+    *gate: Any,
+) -> torch.Tensor:
+    def multiply(rows: torch.Tensor, weights: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+        scale = down_scale if weights is w_down else gate_up_scale
+        per = scales.of_weights("scale", scale, weights)
+        if weights is w_down:
+            rows = _as_read(rows.to(dtype), gated_scale, per, powers_of_two)
+        # One expert at a time, as all in fp32 would take four times the layer's memory.
+        matrices = (_dequantized(*expert, per) for expert in zip(weights, scale, strict=True))
+        return _grouped_mm(rows, matrices, weights.shape[1], ends)
+
+    x = _as_read(x, x_scale, scales.of_weights("scale", gate_up_scale, w_gate_up), powers_of_two)
+    tensors = x, w_gate_up, w_down, topk_ids, topk_weights, b_gate_up, b_down
+    return moe(*tensors, *gate, multiply=multiply).to(dtype)
 
 
 def attention(

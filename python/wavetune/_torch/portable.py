@@ -1,23 +1,30 @@
 """The ops on the Triton kernels. Each raises InputError for what they do not take."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from wavetune import kernels
 from wavetune._core import InputError
-from wavetune._torch import plain
+from wavetune._torch import plain, scales
+
+
+def _refuse_fp8(*_: Any) -> NoReturn:
+    raise InputError("the FP8 kernels need a Hopper GPU")
 
 
 class Portable:
     """For one GPU, which Triton needs to be the current one."""
 
     swiglu = staticmethod(plain.swiglu)
+    quantize = fp8_linear = fp8_moe = staticmethod(_refuse_fp8)
 
     def __init__(self, device: int) -> None:
         self._device = device
 
     def warm_up(self, dtype: torch.dtype) -> None:
+        if dtype is scales.FP8:
+            _refuse_fp8()
         for kernel in (kernels.gemm_kernel, kernels.grouped_gemm_kernel, kernels.attention_kernel):
             kernel.warmup(dtype=dtype)
 
