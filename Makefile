@@ -11,7 +11,7 @@ PYTHON ?= python3
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
-  bench-live bench-decode bench-paged bench-moe sanitize fuzz races lint format setup configure configure-python wheel install clean
+  bench-live bench-decode bench-paged bench-moe bench-gemm_fp8 sanitize fuzz races lint format setup configure configure-python wheel install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -66,7 +66,7 @@ bench-engine: configure-python
 	python3 benchmarks/render.py
 
 # PYTHON must have vLLM.
-bench-vllm bench-paged bench-moe: setup
+bench-vllm bench-paged bench-moe bench-gemm_fp8: setup
 	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
 	  $(CMAKE_FLAGS) --log-level=WARNING
 	cmake --build $(BUILD)/vllm -j $(JOBS) --target wavetune_python

@@ -4,11 +4,14 @@ A small kernel runs before each call, so that none overlaps the one before, and 
 taken off. L2 is emptied before each replay.
 """
 
+import contextlib
 import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
+
+from wavetune import InputError
 
 
 class Chains:
@@ -32,6 +35,25 @@ class Chains:
         graph.capture_end()
         self._last_graph = graph  # A pool lasts only as long as one of its graphs.
         return graph
+
+    def fastest(
+        self, call: Callable[[int], object], configs: Iterable[int], count: int
+    ) -> list[int]:
+        """The configs that are worth a graph, by the better of two single calls."""
+        events = []
+        for config in 2 * [*configs]:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            # This also keeps the GPU busy until the call is queued.
+            for _ in range(2):
+                self._other_data.sum()
+            start.record()
+            with contextlib.suppress(InputError):
+                call(config)
+                end.record()
+                events.append((start, end, config))
+        torch.cuda.synchronize()
+        ranked = sorted((start.elapsed_time(end), config) for start, end, config in events)
+        return list(dict.fromkeys(config for _, config in ranked))[:count]
 
     def time_us(self, graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, float]:
         """The median for one call. The graphs take turns, in a new order in each round."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import engine_figures
+import fp8_figures
 import kernel_figures
 import layer_figures
 import paged_figures
@@ -204,6 +205,8 @@ FIGURES: dict[str, Callable[[], str]] = {
     "gemm": kernel_figures.gemm,
     "grouped_gemm": kernel_figures.grouped_gemm,
     "moe": layer_figures.moe,
+    "gemm_fp8": fp8_figures.gemm,
+    "moe_fp8": fp8_figures.moe,
     "compiled_decode": layer_figures.compiled_decode,
     "attention": kernel_figures.attention,
     "paged_attention": paged_figures.paged_attention,
@@ -228,8 +231,7 @@ FIGURES: dict[str, Callable[[], str]] = {
 
 def main() -> int:
     stale = []
-    for name in ("README.md", "docs/attention.md", "docs/results.md", "docs/serving.md"):
-        page = ROOT / name
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         old = page.read_text()
         new = re.sub(
             r"<!-- (\w+) -->\n.*?<!-- /\1 -->",

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -28,6 +29,15 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
         writer = csv.DictWriter(file, names, lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
+
+
+def write_as_they_come(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    """So that a run which is cut short keeps what it has measured."""
+    so_far = []
+    for row in rows:
+        print(*row.values(), file=sys.stderr)
+        so_far.append(row)
+        write_rows(path, so_far)
 
 
 def decision_times(folder: Path) -> dict[str, float]:

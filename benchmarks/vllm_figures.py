@@ -23,6 +23,10 @@ SERVED = {
 Lines = Iterable[Sequence[str]]
 
 
+def _model(row: Row) -> str:
+    return row["model"] + (", FP8" if row["dtype"] == "fp8" else "")
+
+
 def _for_each_gpu(name: str, header: Sequence[str], lines: Callable[[list[Row]], Lines]) -> str:
     paths = sorted(RESULTS.glob(f"*/{name}.csv"))
     rows = [[path.parent.name.upper(), *line] for path in paths for line in lines(read(path))]
@@ -36,7 +40,7 @@ def steps() -> str:
             what = "first token" if row["phase"] == "prefill" else "decode step"
             size = f"{what}, {row['batch']} × {int(row['tokens']):,}"
             gains = f"**{stock / ours:.3f}×**", f"{default / ours:.3f}×"
-            yield row["model"], size, f"{stock:.2f}", f"{ours:.2f}", *gains
+            yield _model(row), size, f"{stock:.2f}", f"{ours:.2f}", *gains
 
     header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain", "from tuning"]
     return _for_each_gpu("vllm", header, lines)
@@ -82,7 +86,7 @@ def headline() -> str:
         "batch 64": ("decode", "64", "512"),
     }
     lines = []
-    for model, rows in groupby(read(path), itemgetter("model")):
+    for model, rows in groupby(read(path), _model):
         gains = {
             (row["phase"], row["batch"], row["tokens"]): (
                 float(row["stock_ms"]) / float(row["wavetune_ms"])

@@ -10,7 +10,7 @@ OFFLINE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    # Neither serves a greedy bf16 model, and both would compile at start.
+    # Neither serves a greedy model here, and both would compile at start.
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "VLLM_DEEP_GEMM_WARMUP": "skip",
 }
@@ -61,12 +61,43 @@ SMALL = {
 }  # fmt: skip
 
 
-def engine_options(scratch: Path, name: str) -> dict[str, Any]:
+def _compressed(weights: str, activations: str) -> dict[str, Any]:
+    number = {"type": "float", "num_bits": 8, "symmetric": True}
+    group = {
+        "targets": ["Linear"],
+        "weights": number | {"strategy": weights, "dynamic": False},
+        "input_activations": number | {"strategy": activations, "dynamic": activations == "token"},
+    }
+    scheme = {"quant_method": "compressed-tensors", "format": "float-quantized"}
+    return scheme | {"config_groups": {"group_0": group}}
+
+
+_BLOCKS = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+#: The small model in each format, with its `quantization_config`.
+SMALL_FP8 = {
+    "Qwen3-MoE, FP8 blocks": ("Qwen3-MoE", _BLOCKS),
+    "Qwen3-MoE, FP8 channels": ("Qwen3-MoE", _compressed("channel", "token")),
+    "Llama, FP8 static": ("Llama", _compressed("tensor", "tensor")),
+}
+
+
+def _config(name: str, dtype: str) -> dict[str, Any]:
+    name, scheme = SMALL_FP8.get(name, (name, _BLOCKS if dtype == "fp8" else {}))
+    config = (TIMED | SMALL)[name]
+    if not scheme:
+        return config
+    # As in the published checkpoints.
+    routers = [f"model.layers.{layer}.mlp.gate" for layer in range(config["num_hidden_layers"])]
+    key = "ignored_layers" if scheme is _BLOCKS else "ignore"
+    return config | {"quantization_config": scheme | {key: ["lm_head", *routers]}}
+
+
+def engine_options(scratch: Path, name: str, dtype: str = "bf16") -> dict[str, Any]:
     """As `vllm.LLM` takes them. Writes the model's folder."""
     common: dict[str, Any] = {"torch_dtype": "bfloat16", "max_position_embeddings": 16384}
     common |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     (scratch / name).mkdir(exist_ok=True)
-    (scratch / name / "config.json").write_text(json.dumps(common | (TIMED | SMALL)[name]))
+    (scratch / name / "config.json").write_text(json.dumps(common | _config(name, dtype)))
     return {
         "model": str(scratch / name),
         "load_format": "dummy",

@@ -82,8 +82,8 @@ def _race(engines: dict[str, Engine], cell: tuple[str, int, int]) -> dict[str, f
     return {**medians, "rounds": len(times["stock"])}
 
 
-def run(scratch: Path, model: str) -> Iterator[dict[str, object]]:
-    options = models.engine_options(scratch, model) | {"enable_prefix_caching": False}
+def run(scratch: Path, model: str, dtype: str) -> Iterator[dict[str, object]]:
+    options = models.engine_options(scratch, model, dtype) | {"enable_prefix_caching": False}
     with ExitStack() as stack:
         engines = {
             way: stack.enter_context(Engine(env, options)) for way, env in models.WAYS.items()
@@ -94,7 +94,7 @@ def run(scratch: Path, model: str) -> Iterator[dict[str, object]]:
         for cell in CELLS:
             times = _race(engines, cell)
             shape = dict(zip(("phase", "batch", "tokens"), cell, strict=True))
-            yield {"model": model, "dtype": "bf16", **shape, **times}
+            yield {"model": model, "dtype": dtype, **shape, **times}
             if times["wavetune_ms"] > times["stock_ms"]:
                 lost.append(cell)
         # Last, as the profiler slows all later launches.
