@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from wavetune import torch as ops
-from wavetune._core import Error
-from wavetune._torch import dispatch, paged
+from wavetune._core import Error, InputError
+from wavetune._torch import checks, dispatch, paged, scales
 
 _DTYPES = (torch.bfloat16, torch.float16)
 _MOST_EXPERTS = 1024
@@ -33,22 +33,26 @@ def load_kernels(op: str, device: torch.device, dtype: torch.dtype, **traits: in
 
 
 @functools.cache
-def _why_not_ready(op: str, device: torch.device, dtype: torch.dtype, **traits: int) -> str | None:
+def _why_not_ready(
+    op: str, device: torch.device, dtype: torch.dtype, fp8: bool = False, **traits: int
+) -> str | None:
     if dtype not in _DTYPES:
         return f"the kernels take bfloat16 or float16, not {dtype}"
     if reason := why_not_gpu(device):
         return reason
     try:
-        load_kernels(op, device, dtype, **traits)
+        # The quantiser comes with the 16-bit kernels.
+        for each in (dtype, scales.FP8) if fp8 else (dtype,):
+            load_kernels(op, device, each, **traits)
     except Error as error:
         return f"the kernels could not be loaded: {error}"
     return None
 
 
-def _why_not_sides(*sides: int) -> str | None:
-    if all(side > 0 and side % 8 == 0 for side in sides):
+def _why_not_sides(*sides: int, step: int = 8) -> str | None:
+    if all(side > 0 and side % step == 0 for side in sides):
         return None
-    return f"its sides, {' and '.join(map(str, sides))}, are not both multiples of 8"
+    return f"its sides, {' and '.join(map(str, sides))}, are not both multiples of {step}"
 
 
 def why_not_weights(*weights: torch.Tensor) -> str | None:
@@ -67,6 +71,46 @@ def why_not_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> str | Non
         _why_not_sides(*weight.shape)
         or why_not_weights(weight, *([] if bias is None else [bias]))
         or _why_not_ready("gemm", weight.device, weight.dtype)
+    )
+
+
+def why_not_fp8_linear(
+    weight: torch.Tensor, bias: torch.Tensor | None, scale: torch.Tensor, dtype: torch.dtype
+) -> str | None:
+    """`dtype` is that of the result."""
+    if weight.dim() != 2:
+        return "its weight is not a matrix"
+    if bias is not None and bias.dtype != dtype:
+        return "its bias and its result differ in dtype"
+    try:
+        scales.of_weights("its scale", scale, weight)
+    except InputError as refusal:
+        return str(refusal)
+    return (
+        _why_not_sides(*weight.shape, step=16)
+        or why_not_weights(weight, *([] if bias is None else [bias]))
+        or _why_not_ready("gemm", weight.device, dtype, fp8=True)
+    )
+
+
+def why_not_fp8_experts(
+    w_gate_up: torch.Tensor, w_down: torch.Tensor, dtype: torch.dtype, options: dict[str, Any]
+) -> str | None:
+    """`options` has the biases and the scales, as `moe` names them."""
+    experts, hidden, width = w_down.shape
+    biases = [options[name] for name in ("b_gate_up", "b_down") if options.get(name) is not None]
+    if any(bias.dtype != dtype for bias in biases):
+        return "its biases and its result differ in dtype"
+    factors = (options.get(f"{name}_scale") for name in ("gate_up", "down", "x", "gated"))
+    try:
+        checks.check_fp8_moe(torch.empty(0, hidden, dtype=dtype), w_gate_up, w_down, *factors)
+    except InputError as refusal:
+        return str(refusal)
+    return (
+        _why_not_sides(hidden, width, step=16)
+        or why_not_weights(w_gate_up, w_down, *biases)
+        or why_not_experts(experts, hidden, width, w_down.device, dtype)
+        or _why_not_ready("grouped_gemm", w_down.device, dtype, fp8=True)
     )
 
 
@@ -105,19 +149,17 @@ class Linear:
         return ops.linear(x, layer.weight.data, None if bias is None else bias.data)
 
 
-def swiglu_linear(layer: Any, x: torch.Tensor) -> torch.Tensor:
-    """A gate and up layer and the SwiGLU after it, in one kernel."""
-    weight, bias = layer.weight, layer.bias
-    if torch.compiler.is_compiling():
-        return torch.ops.wavetune.swiglu_linear(x, weight, bias)
-    return dispatch.call("swiglu_linear", x, weight.data, None if bias is None else bias.data)
+def fp8_linear(*arguments: Any) -> torch.Tensor:
+    """Takes all that `ops.linear` does, for a layer that `why_not_fp8_linear` has checked."""
+    # As in Linear, the tensors' classes add nothing to the call.
+    return torch.ops.wavetune.fp8_linear(*arguments)
 
 
-def switch_method(layer: Any, subclass: type) -> None:
-    """Gives the layer a copy of its `quant_method`, which other layers may share."""
+def switch_method(layer: Any, subclass: type, attribute: str = "quant_method") -> None:
+    """Gives the layer a copy of its method, which other layers may share."""
     method: Any = object.__new__(subclass)
-    vars(method).update(vars(layer.quant_method))
-    layer.quant_method = method
+    vars(method).update(vars(getattr(layer, attribute)))
+    setattr(layer, attribute, method)
 
 
 def experts(

@@ -16,7 +16,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from wavetune._core import InputError
 
@@ -24,6 +24,15 @@ _SAVE_EVERY_S = 10.0
 _EXACT_TOKENS = 512
 _TILE_ROWS = 64
 _ROUTED_TOKENS = 64
+_FP8 = "_fp8"
+_COLUMNS = {
+    "gemm": "m,n,k",
+    "grouped_gemm": "group_rows,n,k",
+    "paged_attention": "sequences,tokens,max_q_len,max_kv_len,heads,kv_heads,head_dim,window",
+}
+
+#: The name of a file, and a row for it.
+Call = tuple[str, str]
 
 
 class Step(NamedTuple):
@@ -38,73 +47,78 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearSizes:
-    family: ClassVar[str] = "gemm"
-    columns: ClassVar[str] = "m,n,k"
-
     n: int
     k: int
     #: An output layer gets only the last token of each sequence.
     is_output: bool = False
+    is_fp8: bool = False
 
-    def shapes(self, step: Step) -> Iterator[str]:
+    @property
+    def files(self) -> list[str]:
+        return ["gemm" + _FP8 * self.is_fp8]
+
+    def shapes(self, step: Step) -> Iterator[Call]:
         rows = step.sequences if self.is_output else _whole_tiles(step.tokens)
-        yield f"{rows},{self.n},{self.k}"
+        yield self.files[0], f"{rows},{self.n},{self.k}"
 
 
 @dataclass(frozen=True)
 class SwigluSizes:
     """A dense MLP's gate and up layer, which runs as one expert."""
 
-    family: ClassVar[str] = "grouped_gemm"
-    columns: ClassVar[str] = "group_rows,n,k"
-
     n: int
     k: int
+    #: With these it runs as a plain product.
+    unfused_rows: range
 
-    def shapes(self, step: Step) -> Iterator[str]:
-        yield f"{_whole_tiles(step.tokens)},{self.n},{self.k}"
+    files = ("grouped_gemm", "gemm")
+
+    def shapes(self, step: Step) -> Iterator[Call]:
+        file = "gemm" if step.tokens in self.unfused_rows else "grouped_gemm"
+        yield file, f"{_whole_tiles(step.tokens)},{self.n},{self.k}"
 
 
 @dataclass(frozen=True)
 class ExpertSizes:
-    family: ClassVar[str] = "grouped_gemm"
-    columns: ClassVar[str] = "group_rows,n,k"
-
     experts: int
     hidden: int
     width: int
     all_experts: int
     top_k: int
+    is_fp8: bool = False
 
-    def shapes(self, step: Step) -> Iterator[str]:
+    @property
+    def files(self) -> list[str]:
+        return ["grouped_gemm" + _FP8 * self.is_fp8]
+
+    def shapes(self, step: Step) -> Iterator[Call]:
         tokens = _whole_tiles(step.tokens)
         routed = min(tokens, _ROUTED_TOKENS)
         counts = [round(count * tokens / routed) for count in _route(self, routed)]
         if any(counts):
             rows = " ".join(map(str, counts))
-            yield f"{rows},{2 * self.width},{self.hidden}"
-            yield f"{rows},{self.hidden},{self.width}"
+            yield self.files[0], f"{rows},{2 * self.width},{self.hidden}"
+            yield self.files[0], f"{rows},{self.hidden},{self.width}"
 
 
 @dataclass(frozen=True)
 class AttentionSizes:
-    family: ClassVar[str] = "paged_attention"
-    columns: ClassVar[str] = "sequences,tokens,max_q_len,max_kv_len,heads,kv_heads,head_dim,window"
-
     heads: int
     kv_heads: int
     head_dim: int
     #: 0 for none.
     window: int
 
-    def shapes(self, step: Step) -> Iterator[str]:
+    files = ("paged_attention",)
+
+    def shapes(self, step: Step) -> Iterator[Call]:
         # Hardly two steps have the same four counts, so each goes to the nearest power of two.
         counts = step.sequences, step.tokens, step.max_q_len, step.max_kv_len
         near = ",".join(str(2 ** round(math.log2(count))) for count in counts)
-        yield f"{near},{self.heads},{self.kv_heads},{self.head_dim},{self.window}"
+        yield self.files[0], f"{near},{self.heads},{self.kv_heads},{self.head_dim},{self.window}"
 
 
-#: What the calls of a layer have in common. `shapes` gives a row of `columns` for each kernel call.
+#: What the calls of a layer have in common. `shapes` gives each kernel call of a step.
 Sizes = LinearSizes | SwigluSizes | ExpertSizes | AttentionSizes
 
 
@@ -155,7 +169,7 @@ class _ShapeFile:
 
 
 class Traffic:
-    """Adds to the files FOLDER/FAMILY.csv. Raises InputError if it cannot."""
+    """Adds to the files FOLDER/FAMILY.csv and FAMILY_fp8.csv. Raises InputError if it cannot."""
 
     def __init__(self, folder: Path, layers: Iterable[Sizes], log: logging.Logger) -> None:
         self._layers, self._log = Counter(layers), log
@@ -164,9 +178,9 @@ class Traffic:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
-            columns = {sizes.family: sizes.columns for sizes in self._layers}
             self._files = {
-                family: _ShapeFile(folder / f"{family}.csv", columns[family]) for family in columns
+                name: _ShapeFile(folder / f"{name}.csv", _COLUMNS[name.removesuffix(_FP8)])
+                for name in {name for sizes in self._layers for name in sizes.files}
             }
         except OSError as error:
             raise InputError(f"WAVETUNE_RECORD must name a writable folder: {error}") from None
@@ -192,10 +206,9 @@ class Traffic:
             if not steps:
                 return
             for sizes, layers in self._layers.items():
-                calls = self._files[sizes.family].calls
                 for step, count in steps.items():
-                    for shape in sizes.shapes(step):
-                        calls[shape] += count * layers
+                    for name, shape in sizes.shapes(step):
+                        self._files[name].calls[shape] += count * layers
             try:
                 for file in self._files.values():
                     file.write()

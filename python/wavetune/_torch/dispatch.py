@@ -136,7 +136,6 @@ def _register(op: str, parameters: str, empty_result: Any) -> None:
 
 
 _register("linear", "Tensor x, Tensor weight, Tensor? bias", plain.linear)
-_register("swiglu_linear", "Tensor x, Tensor weight, Tensor? bias", plain.swiglu_linear)
 _register(
     "grouped_mm",
     "Tensor a, Tensor b, Tensor ends",

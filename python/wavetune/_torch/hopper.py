@@ -236,13 +236,6 @@ class Hopper:
     def swiglu_linear(
         self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
-        # At a few hundred rows, the GEMM's finer tiles gain more than fusing does. The activation
-        # is then vLLM's, whose plug-in is the one user of this op.
-        if 256 < math.prod(x.shape[:-1]) <= 1024 and hasattr(torch.ops._C, "silu_and_mul"):
-            both = self.linear(x, weight, bias)
-            out = both.new_empty(*both.shape[:-1], both.shape[-1] // 2)
-            torch.ops._C.silu_and_mul(out, both)
-            return out
         return self.linear(x, weight, bias, True)
 
     def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:

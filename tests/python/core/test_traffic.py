@@ -30,6 +30,20 @@ def test_a_second_server_adds_to_the_first(tmp_path):
     assert recorded(tmp_path / "gemm.csv") == weights
 
 
+def test_each_call_is_filed_under_the_kernel_that_runs_it(tmp_path):
+    layers = [traffic.SwigluSizes(64, 32, range(257, 1025)), LinearSizes(48, 32, is_fp8=True)]
+    record = Traffic(tmp_path, [*layers, ExpertSizes(2, 32, 16, 2, 2, is_fp8=True)], LOG)
+    for tokens in 256, 257, 1025:
+        record.count(Step(tokens, 1, tokens, tokens))
+    record.close()
+    assert {file.stem: {shape[0] for shape in recorded(file)} for file in tmp_path.iterdir()} == {
+        "gemm": {"257"},
+        "grouped_gemm": {"256", "1088"},
+        "gemm_fp8": {"256", "257", "1088"},
+        "grouped_gemm_fp8": {"256 256", "257 257", "1088 1088"},
+    }
+
+
 def test_a_gpu_gets_its_share_of_the_experts_rows(tmp_path):
     serve(tmp_path, 4096)
     (rows, *up), (same, *down) = recorded(tmp_path / "grouped_gemm.csv")
@@ -80,7 +94,8 @@ def test_the_attention_file_has_the_shapes_of_its_family(tmp_path):
     serve(tmp_path, 1, 24, 24, 3000, 100_000)
     shapes, table, timings = (tmp_path / n for n in ("paged_attention.csv", "t.json", "t.csv"))
     rows = [f"{','.join(shape)},64,64,{9 + int(shape[1])}" for shape in recorded(shapes)]
-    timings.write_text("\n".join([f"{AttentionSizes.columns},block_m,block_n,latency_us", *rows]))
+    columns = shapes.read_text().partition(",weight")[0]
+    timings.write_text("\n".join([f"{columns},block_m,block_n,latency_us", *rows]))
     options = ["--family", "paged_attention", "--device", "h100", "--shapes", shapes]
     subprocess.run([command, "fit", timings, *options, "-o", table], check=True)
     most = {side["name"]: side["max"] for side in json.loads(table.read_text())["profiled_range"]}

@@ -16,6 +16,7 @@ from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
 from vllm.model_executor import custom_op
 from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.fused_moe.oracle import fp8
 from vllm.model_executor.layers.fused_moe.router import fused_topk_router
 from vllm.model_executor.model_loader import get_model
 from vllm.model_executor.models import registry as models
@@ -39,15 +40,21 @@ def route(weights, ids, _, logits, renormalize=False):
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids
 
 
+def to_fp8(x, scale=None, **_):
+    scale = x.abs().max().float().reshape(1) / 448 if scale is None else scale
+    return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale
+
+
 models._run_in_subprocess = lambda inspect: inspect()
 flash_attn.reshape_and_cache_flash = write_cache
 fused_topk_router.vllm_topk_softmax = route
-_custom_ops.scaled_fp8_quant = lambda x, *_, **__: (x.to(torch.float8_e4m3fn), torch.ones(1))
+_custom_ops.scaled_fp8_quant = to_fp8
 
 
 def forget_plugins(monkeypatch):
     monkeypatch.setattr(vllm.plugins, "plugins_loaded", False)
     monkeypatch.setattr(WorkerWrapperBase, "init_device", WorkerWrapperBase.init_device)
+    monkeypatch.setattr(fp8, "_get_priority_backends", fp8._get_priority_backends)
     envs.environment_variables.pop("WAVETUNE_LAYERS", None)
     custom_op.op_registry_oot.clear()
     registry.AttentionBackendEnum.FLASH_ATTN.clear_override()

@@ -10,6 +10,7 @@ import pytest
 vllm = pytest.importorskip("vllm")
 
 import cpu_engine
+import fp8_checkpoints
 import torch
 import transformers
 from cpu_engine import Engine
@@ -21,7 +22,9 @@ from vllm.plugins import load_general_plugins
 from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from wavetune import Error, InputError
+from wavetune import torch as ops
 from wavetune._integrations import layers
+from wavetune._torch import dispatch
 
 pytestmark = pytest.mark.filterwarnings("ignore::wavetune.TuningWarning")
 
@@ -61,7 +64,7 @@ def save(tmp_path):
     return save
 
 
-def assert_same_logits(engine, reference, heads_first=False):
+def assert_same_logits(engine, reference, heads_first=False, fp8=False):
     """Over chunked prefill, a cached prefix, and a decode beside a prefill."""
     first = torch.randint(256, (50,), generator=torch.Generator().manual_seed(1)).tolist()
     second = first[:32] + first[:9]
@@ -72,13 +75,19 @@ def assert_same_logits(engine, reference, heads_first=False):
         found = engine.step([first, second], chunks, pages[: len(chunks)])
         wanted = torch.cat([expected[i][list(chunk)] for i, chunk in enumerate(chunks)])
         rounding = 32 * torch.finfo(found.dtype).eps * wanted.std().item()
-        torch.testing.assert_close(found.float(), wanted, rtol=0, atol=rounding)
+        if fp8:
+            # The reference has no rounding to FP8, which adds 3% to each operand of each product.
+            assert (found - wanted).norm() < 0.25 * wanted.norm()
+        else:
+            torch.testing.assert_close(found.float(), wanted, rtol=0, atol=rounding)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_are_those_of_transformers(family, save, log, monkeypatch):
+    from wavetune._integrations.vllm import mlp
+
     folder, reference = save(family)
-    products, fused = spy(monkeypatch, "linear"), spy(monkeypatch, "swiglu_linear", layers)
+    products, fused = spy(monkeypatch, "linear"), spy(monkeypatch, "swiglu_linear", mlp)
     engine = Engine(folder)
     (report,) = log
     assert "attention: took over 2 layers" in report
@@ -89,6 +98,78 @@ def test_logits_are_those_of_transformers(family, save, log, monkeypatch):
     taken = int(report.partition("linear: took over ")[2].split()[0])
     assert len(products) + len(fused) == 3 * taken
     assert fused or family not in ("llama", "qwen2", "mistral")
+
+
+@pytest.fixture
+def save_fp8(save):
+    def save_fp8(scheme):
+        folder, reference = save("qwen3_moe", hidden_size=256, moe_intermediate_size=128)
+        fp8_checkpoints.quantize(folder, scheme)
+        return folder, reference
+
+    return save_fp8
+
+
+@pytest.mark.parametrize(
+    "scheme", ["blocks", "static", "compressed blocks", "compressed channels", "compressed static"]
+)
+def test_an_fp8_checkpoint_gives_the_logits_of_its_model(scheme, save_fp8, monkeypatch):
+    monkeypatch.setenv("WAVETUNE_STRICT", "1")
+    folder, reference = save_fp8(scheme)
+    products, experts = spy(monkeypatch, "fp8_linear", layers), spy(monkeypatch, "moe")
+    engine = Engine(folder)
+    assert_same_logits(engine, reference, fp8=True)
+    assert (len(products), len(experts)) == (3 * 4, 3 * 2)
+    assert (experts[0][1]["gated_scale"] is not None) == ("static" in scheme)
+    layer, x = engine.model.model.layers[0].self_attn.qkv_proj, torch.randn(5, 256).half()
+    with torch.inference_mode():
+        compiled = torch.compile(layer, backend="eager", fullgraph=True)
+        assert torch.equal(compiled(x)[0], layer(x)[0])
+
+
+def test_scales_are_powers_of_two_where_vllm_would_run_deepgemm(save_fp8, monkeypatch):
+    from vllm.model_executor.kernels.linear.scaled_mm import deep_gemm as kernel
+    from vllm.model_executor.layers.quantization.utils import fp8_utils
+    from vllm.utils import deep_gemm
+
+    for module in kernel, deep_gemm:
+        for name in "is_deep_gemm_supported", "is_deep_gemm_e8m0_used":
+            monkeypatch.setattr(module, name, lambda: True)
+    monkeypatch.setattr(fp8_utils, "transform_sf_into_required_layout", lambda sf, **_: sf)
+    folder, reference = save_fp8("blocks")
+    products, experts = spy(monkeypatch, "fp8_linear", layers), spy(monkeypatch, "moe")
+    with torch.compiler.set_stance("force_eager"):
+        engine = Engine(folder, dtype="bfloat16")
+    assert_same_logits(engine, reference, fp8=True)
+    _, _, _, weight_scale, _, powers_of_two, _ = products[0][0]
+    assert powers_of_two and experts[0][1]["powers_of_two"]
+    assert (weight_scale.log2() % 1 == 0).all()
+
+
+def test_fp8_experts_keep_their_layout_where_vllm_prefers_flashinfer(save_fp8, log, monkeypatch):
+    from vllm.model_executor.layers.fused_moe.experts import flashinfer_cutlass_moe
+
+    experts = flashinfer_cutlass_moe.FlashInferExperts
+    monkeypatch.setattr(experts, "is_supported_config", staticmethod(lambda *_: (True, None)))
+    Engine(save_fp8("static")[0])
+    assert "moe: took over 2 layers" in log[0]
+
+
+@pytest.mark.skipif(vllm.__version__.startswith("0.26"), reason="its blocks come unquantised")
+def test_a_block_layer_takes_what_the_kernel_before_has_quantised(save_fp8):
+    from vllm.model_executor.layers.fusion.quant_activation import QuantizedActivation
+
+    layer = Engine(save_fp8("blocks")[0]).model.model.layers[0].self_attn.qkv_proj
+    x = torch.randn(2, 3, 256).half()
+    q, scale = ops.quantize(x.flatten(0, 1))
+    given = QuantizedActivation(q.view(x.shape), scale, x.dtype, x.shape, layer._input_quant_key)
+    assert torch.equal(layer(given)[0], layer(x)[0])
+
+
+def test_an_fp8_format_that_the_kernels_lack_is_named(save_fp8, log):
+    Engine(save_fp8("dynamic")[0])
+    assert re.search("moe: left 2 .* one dynamic scale for all tokens", log[0]), log[0]
+    assert "linear: left" not in log[0]
 
 
 def test_an_mlp_is_fused_only_if_nothing_would_be_skipped(save, monkeypatch):
@@ -200,7 +281,7 @@ def test_each_pass_plans_once(save, monkeypatch):
     assert len(plans) == 2
 
 
-def test_compiled_layers_hold_the_ops(save):
+def test_compiled_layers_hold_the_ops(save, monkeypatch):
     folder, reference = save("llama", mlp_bias=True)
     mlp = Engine(folder).model.model.layers[0].mlp
     targets = []
@@ -209,12 +290,15 @@ def test_compiled_layers_hold_the_ops(save):
         targets.extend(str(node.target) for node in graph.graph.nodes)
         return graph
 
-    x = torch.randn(3, 128).half()
-    with torch.inference_mode():
-        found = torch.compile(mlp, backend=backend, fullgraph=True)(x)
-        wanted = reference.model.layers[0].mlp(x.float())
-    assert {"wavetune.linear", "wavetune.swiglu_linear"} <= set(targets)
-    torch.testing.assert_close(found.float(), wanted, rtol=0, atol=0.02)
+    compiled = torch.compile(mlp, backend=backend, fullgraph=True, dynamic=True)
+    calls = spy(monkeypatch, "call", dispatch)
+    for rows in 256, 257, 1024, 1025:
+        x = torch.randn(rows, 128).half()
+        with torch.inference_mode():
+            found, wanted = compiled(x), reference.model.layers[0].mlp(x.float())
+        torch.testing.assert_close(found.float(), wanted, rtol=0, atol=0.02)
+    assert targets.count("wavetune.linear") == targets.count("wavetune.swiglu_linear") == 1
+    assert [call[0][0] for call in calls] == ["swiglu_linear", "linear", "linear", "swiglu_linear"]
 
 
 def classes(engine):
@@ -236,8 +320,8 @@ def test_without_the_variable_vllm_is_untouched(save, log, monkeypatch):
 def test_only_the_named_ops_switch_and_key_the_compile_cache(save, log, monkeypatch):
     folder, _ = save("qwen3_moe")
     keys = [str(envs.compile_factors())]
-    for ops, module in ("linear", "linear"), (" MoE,", "experts"):
-        monkeypatch.setenv("WAVETUNE_OPS", ops)
+    for names, module in ("linear", "linear"), (" MoE,", "experts"):
+        monkeypatch.setenv("WAVETUNE_OPS", names)
         ours = {name for name in classes(Engine(folder)) if "wavetune" in name}
         assert ours == {f"wavetune._integrations.vllm.{module}"}
         keys.append(str(envs.compile_factors()))
@@ -265,7 +349,6 @@ def test_an_unknown_version_keeps_everything(save, log, monkeypatch):
         ("llama", {}, {"enable_lora": True}, "linear: left 9 .* LoRA is enabled"),
         ("llama", {}, {"attention_backend": "FLASH_ATTN"}, "left 2 .* asks for FLASH_ATTN"),
         ("llama", {}, {"max_num_seqs": 9000, "max_num_batched_tokens": 9000}, "8192 sequences"),
-        ("llama", {}, {"quantization": "fp8"}, "linear: left 8 .* it runs .*Fp8"),
         ("llama", {"head_dim": 40}, {}, "attention: left 2 .* head"),
         ("llama", {"intermediate_size": 196}, {}, r"left 2 layers \(down_proj\).* 128 and 196"),
         ("qwen3_moe", {"moe_intermediate_size": 68}, {}, "moe: left 2 .* multiples of 8"),

@@ -1,4 +1,4 @@
-"""vLLM's layers of unquantized experts, through its registry of out-of-tree ops."""
+"""vLLM's layers of experts. The unquantized come through its registry of out-of-tree ops."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,6 +23,7 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
 from wavetune._integrations import layers
 from wavetune._integrations.takeover import Left, Taken
 from wavetune._integrations.traffic import ExpertSizes
+from wavetune._integrations.vllm import fp8_experts
 from wavetune._integrations.vllm.config import why_not_weighted_layers
 
 # vLLM's name of each option of a gate, and ours.
@@ -41,10 +42,8 @@ _GATES: dict[MoEActivation, tuple[dict[str, Any], set[str]]] = {
 
 
 class ExpertsMethod(UnquantizedFusedMoEMethod):
-    """vLLM's own method, until `first_expert` is set."""
+    """vLLM's own method, which keeps the layout of weights that will be taken over."""
 
-    first_expert: int | None = None
-    gate: dict[str, Any]
     unquantized_backend: Any
 
     def __init__(self, moe: Any) -> None:
@@ -54,26 +53,6 @@ class ExpertsMethod(UnquantizedFusedMoEMethod):
         may_change = self.unquantized_backend.name.startswith("FLASHINFER")
         if may_change and _why_not_config(moe, get_current_vllm_config()) is None:
             self.unquantized_backend, self.experts_cls = triton, backend_to_kernel_cls(triton)[0]
-
-    def apply(
-        self,
-        layer: Any,
-        x: torch.Tensor,
-        topk_weights: torch.Tensor,
-        topk_ids: torch.Tensor,
-        shared_experts: Any,
-        shared_experts_input: torch.Tensor | None,
-    ) -> torch.Tensor:
-        if self.first_expert is None:
-            return super().apply(
-                layer, x, topk_weights, topk_ids, shared_experts, shared_experts_input
-            )
-        # With no exchange of tokens to overlap, vLLM runs the shared experts itself.
-        return layers.experts(
-            x, layer.w13_weight, layer.w2_weight, topk_ids, topk_weights,
-            first_expert=self.first_expert, weigh_inputs=layer.apply_router_weight_on_input,
-            **_biases(layer), **self.gate,
-        )  # fmt: skip
 
 
 def _biases(layer: Any) -> dict[str, torch.Tensor]:
@@ -93,10 +72,32 @@ def _gate(owner: Any) -> dict[str, Any] | None:
 
 
 def _switch(layer: Any) -> None:
-    layer.quant_method.gate, layer.quant_method.first_expert = _gate(layer), _first_expert(layer)
+    method, fixed = (
+        layer.quant_method,
+        {"first_expert": _first_expert(layer), **(_gate(layer) or {})},
+    )
+    is_fp8 = fp8_experts.is_fp8(method)
+
+    def apply(
+        layer: Any,
+        x: torch.Tensor,
+        topk_weights: torch.Tensor,
+        topk_ids: torch.Tensor,
+        shared_experts: Any,
+        shared_experts_input: torch.Tensor | None,
+    ) -> torch.Tensor:
+        # With no exchange of tokens to overlap, vLLM runs the shared experts itself.
+        return layers.experts(
+            x, layer.w13_weight, layer.w2_weight, topk_ids, topk_weights,
+            weigh_inputs=layer.apply_router_weight_on_input, **fixed,
+            **(fp8_experts.operands(method) if is_fp8 else _biases(layer)),
+        )  # fmt: skip
+
+    method.apply = apply
 
 
 def register() -> None:
+    fp8_experts.prefer_triton(_why_not_config)
     # If another plug-in came first, the report names its class.
     if UnquantizedFusedMoEMethod.__name__ not in op_registry_oot:
         CustomOp.register_oot(ExpertsMethod, name=UnquantizedFusedMoEMethod.__name__)
@@ -132,23 +133,29 @@ def _first_expert(layer: Any) -> int | None:
 
 def _why_not(layer: Any, config: Any) -> str | None:
     method = layer.quant_method
-    if type(method) is not ExpertsMethod:
+    is_fp8 = fp8_experts.is_fp8(method)
+    if not is_fp8 and type(method) is not ExpertsMethod:
         return f"it runs {type(method).__name__}"
     if reason := _why_not_config(method.moe, config):
         return reason
     if type(layer).forward_modular is not RoutedExperts.forward_modular:
         return f"{type(layer).__name__} chooses its own kernels"
-    if method.unquantized_backend is not UnquantizedMoeBackend.TRITON:
+    if is_fp8 and (reason := fp8_experts.why_not(layer)):
+        return reason
+    if not is_fp8 and method.unquantized_backend is not UnquantizedMoeBackend.TRITON:
         return f"its weights are laid out for {method.unquantized_backend.value}"
     exchange = type(method.moe_kernel.prepare_finalize)
     if exchange is not MoEPrepareAndFinalizeNoDPEPModular:
         return f"its tokens go through {exchange.__name__}"
     if _gate(layer) != _gate(method.moe):
         return "the model has changed its activation"
-    if getattr(method.moe, "use_deferred_moe_finalize", False):
+    hook = getattr(method.moe_kernel.fused_experts, "post_gemm2_hook", None)
+    if hook is not None or getattr(method.moe, "use_deferred_moe_finalize", False):
         return "the model sums its experts' results itself"
     if _first_expert(layer) is None:
         return "this GPU's experts do not follow each other"
+    if is_fp8:
+        return None
     biases = _biases(layer).values()
     if any(bias.dtype != layer.w2_weight.dtype for bias in biases):
         return "its biases and its weights differ in dtype"
@@ -163,5 +170,6 @@ def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
             yield Left(name, reason)
             continue
         experts, hidden, width = layer.w2_weight.shape
-        sizes = ExpertSizes(experts, hidden, width, layer.global_num_experts, layer.top_k)
+        is_fp8 = fp8_experts.is_fp8(layer.quant_method)
+        sizes = ExpertSizes(experts, hidden, width, layer.global_num_experts, layer.top_k, is_fp8)
         yield Taken(name, partial(_switch, layer), sizes)

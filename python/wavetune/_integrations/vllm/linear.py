@@ -17,7 +17,7 @@ from vllm.model_executor.parameter import ModelWeightParameter
 from wavetune._integrations import layers
 from wavetune._integrations.takeover import Left, Taken
 from wavetune._integrations.traffic import LinearSizes, SwigluSizes
-from wavetune._integrations.vllm import mlp
+from wavetune._integrations.vllm import fp8_linear, mlp
 from wavetune._integrations.vllm.config import why_not_weighted_layers
 
 
@@ -50,8 +50,9 @@ def _has_own_kernels(layer: Any) -> bool:
 
 
 def _why_not(layer: Any, model_config: Any) -> str | None:
-    if type(layer.quant_method) not in _METHODS:
-        return f"it runs {type(layer.quant_method).__name__}"
+    is_fp8 = fp8_linear.is_fp8(layer)
+    if not is_fp8 and type(layer.quant_method) not in _METHODS:
+        return f"it runs {type(fp8_linear.owner_of(layer)).__name__}"
     if type(layer.weight) not in (torch.nn.Parameter, ModelWeightParameter):
         return f"its weight is a {type(layer.weight).__name__}"
     if isinstance(layer, LinearBase):
@@ -59,6 +60,8 @@ def _why_not(layer: Any, model_config: Any) -> str | None:
             return f"{type(layer).__name__} chooses its own kernels"
     elif model_config.head_dtype != model_config.dtype:
         return f"vLLM computes it in {model_config.head_dtype}"
+    if is_fp8:
+        return fp8_linear.why_not(layer)
     return layers.why_not_linear(layer.weight, getattr(layer, "bias", None))
 
 
@@ -75,10 +78,15 @@ def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
         if reason := _why_not_any(config) or _why_not(layer, config.model_config):
             yield Left(name, reason)
             continue
+        is_output = isinstance(layer, head)
+        if fp8_linear.is_fp8(layer):
+            n, k = fp8_linear.weight_of(layer).shape
+            yield Taken(name, partial(fp8_linear.switch, layer), LinearSizes(n, k, is_output, True))
+            continue
         n, k = layer.weight.shape
         parent = modules[name.rpartition(".")[0]]
         if mlp.can_fuse(parent, layer):
-            yield Taken(name, partial(mlp.fuse, parent), SwigluSizes(n, k))
+            yield Taken(name, partial(mlp.fuse, parent), SwigluSizes(n, k, mlp.UNFUSED_ROWS))
             continue
         switch = partial(layers.switch_method, layer, _METHODS[type(layer.quant_method)])
-        yield Taken(name, switch, LinearSizes(n, k, is_output=isinstance(layer, head)))
+        yield Taken(name, switch, LinearSizes(n, k, is_output))

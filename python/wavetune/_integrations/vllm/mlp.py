@@ -1,6 +1,7 @@
 """Dense MLPs, whose SwiGLU can go into the product before it."""
 
 import dis
+import math
 from collections.abc import Callable
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -10,7 +11,10 @@ from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.linear import MergedColumnParallelLinear, UnquantizedLinearMethod
 
 from wavetune._integrations import layers
+from wavetune._torch import dispatch, plain
 
+#: With this many rows, the GEMM's finer tiles gain more than fusing does.
+UNFUSED_ROWS = range(257, 1025)
 _PARTS = ("gate_up_proj", "act_fn", "down_proj")
 # Before a layer that is not quantized, this only calls the activation that it holds.
 _WRAPPER = "vllm.model_executor.models.transformers.fusers.glu", "ActAndMulQuant"
@@ -29,8 +33,8 @@ def _only_chains_its_parts(mlp: Any) -> bool:
     except Exception:
         return False
     branches = any("JUMP" in step.opname for step in dis.get_instructions(forward))
-    plain = forward.__code__.co_argcount == 2 and not branches
-    return plain and result == "down_proj(act_fn(gate_up_proj(x)))"
+    straight = forward.__code__.co_argcount == 2 and not branches
+    return straight and result == "down_proj(act_fn(gate_up_proj(x)))"
 
 
 def can_fuse(mlp: Any, layer: Any) -> bool:
@@ -52,9 +56,34 @@ def can_fuse(mlp: Any, layer: Any) -> bool:
     )
 
 
+def swiglu_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    # The weight's class adds nothing to a call, but the ops cannot know that.
+    weight, bias = weight.data, None if bias is None else bias.data
+    if math.prod(x.shape[:-1]) not in UNFUSED_ROWS:
+        return dispatch.call("swiglu_linear", x, weight, bias)
+    both = dispatch.call("linear", x, weight, bias)
+    out = both.new_empty(*both.shape[:-1], both.shape[-1] // 2)
+    torch.ops._C.silu_and_mul(out, both)
+    return out
+
+
+# vLLM compiles one graph for all numbers of rows, so the choice must be hidden from the compiler.
+dispatch.define(
+    "swiglu_linear",
+    "(Tensor x, Tensor weight, Tensor? bias) -> Tensor",
+    swiglu_linear,
+    plain.swiglu_linear,
+)
+
+
 def _forward(mlp: Any, /, *positional: torch.Tensor, **named: torch.Tensor) -> torch.Tensor:
     (x,) = *positional, *named.values()
-    result = mlp.down_proj(layers.swiglu_linear(mlp.gate_up_proj, x))
+    weight, bias = mlp.gate_up_proj.weight, mlp.gate_up_proj.bias
+    if torch.compiler.is_compiling():
+        gated = torch.ops.wavetune.swiglu_linear(x, weight, bias)
+    else:
+        gated = swiglu_linear(x, weight, bias)
+    result = mlp.down_proj(gated)
     return result[0] if mlp.down_proj.return_bias else result
 
 
