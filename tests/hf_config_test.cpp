@@ -134,6 +134,61 @@ TEST(ModelShapes, EachFamilysWorkloadIsValid) {
   }
 }
 
+/// Such as "6 qkv fp8", for the calls that are quantised.
+std::vector<std::string> quantized(const ModelShapes& shapes) {
+  std::vector<std::string> all;
+  for (const Operation& call : shapes.operations) {
+    if (!call.quantization.empty())
+      all.push_back(fmt::format("{} {} {}", call.count, call.name, call.quantization));
+  }
+  return all;
+}
+
+ModelShapes quantized_model(const std::string& scheme, const std::string& more = kExperts) {
+  return model(config(fmt::format(R"({}, "quantization_config": {})", more, scheme)));
+}
+
+TEST(ModelShapes, AnFp8CheckpointKeepsItsRouterItsHeadAndWhatItLists) {
+  ModelShapes shapes = quantized_model(R"({"quant_method": "fp8", "weight_block_size": [128, 128],
+      "modules_to_not_convert": ["model.layers.0", "mlp.gate", "model.layers.*.self_attn.o_proj"]})");
+  EXPECT_THAT(quantized(shapes),
+              ElementsAre("5 qkv fp8", "5 expert_gate_up fp8", "5 expert_down fp8"));
+  EXPECT_TRUE(has_fp8(shapes, Family::gemm()));
+  ModelShapes others = shapes;
+  keep_format(shapes, Family::gemm(), true);
+  EXPECT_THAT(lines(shapes), ElementsAre("5 qkv 1920x1024"));
+  keep_format(others, Family::gemm(), false);
+  EXPECT_THAT(lines(others), ElementsAre("1 qkv 1920x1024", "6 out 1024x1536", "6 router 32x1024",
+                                         "1 lm_head 1001x1024"));
+  keep_format(others, Family::gemm(), true);
+  EXPECT_EQ(others.operations.size(), 4);
+}
+
+TEST(ModelShapes, EachGroupOfCompressedTensorsHasItsOwnFormat) {
+  const ModelShapes shapes = quantized_model(R"json({"quant_method": "compressed-tensors",
+      "ignore": ["re:.*lm_head", "re:model.layers.[0-3].self_attn.*", "re:(.*)*x$", "re:("],
+      "config_groups": {
+        "a": {"targets": ["Linear"], "input_activations": {"type": "float", "num_bits": 8},
+              "weights": {"type": "float", "num_bits": 8, "strategy": "channel"}},
+        "b": {"targets": ["re:.*experts.*down_proj$"], "weights": {"type": "int", "num_bits": 4}}
+      }})json");
+  EXPECT_THAT(quantized(shapes),
+              ElementsAre("6 expert_gate_up fp8", "6 expert_down int4 with 16-bit activations",
+                          "2 qkv fp8", "2 out fp8"));
+  EXPECT_THAT(shapes.ignored, ElementsAre("re:("));
+}
+
+TEST(ModelShapes, AFormatThatTheKernelsLackIsNamed) {
+  for (const auto& [scheme, format] : std::map<std::string, std::string>{
+           {R"({"quant_method": "mxfp4"})", "mxfp4"},
+           {R"({"quant_method": "fp8", "fmt": "e5m2"})", "fp8 e5m2"},
+           {R"({"quant_method": "fp8", "weight_block_size": [1, 32]})", "fp8 in blocks of [1 32]"},
+           {R"({"quant_method": "fp8", "store_dtype": "mxfp4"})", "mxfp4"},
+           {"7", "an unnamed format"}}) {
+    EXPECT_THAT(quantized(quantized_model(scheme)), Contains("6 expert_down " + format));
+  }
+}
+
 TEST(ModelShapes, TheCommandsListThemAndTuneForThem) {
   write_file("config.json", config());
   const Finished listed = cli("shapes . --tp 2");
@@ -152,6 +207,10 @@ TEST(ModelShapes, TheCommandsListThemAndTuneForThem) {
               HasSubstr("has no grouped_gemm to tune"));
   EXPECT_EQ(cli("tune gemm --tp 2 --device sim:h100").status, 2);
   EXPECT_EQ(cli("shapes missing.json").status, 2);
+
+  write_file("config.json", config(R"("quantization_config": {"quant_method": "fp8"})"));
+  EXPECT_THAT(cli("shapes .").out, HasSubstr("\ngemm,qkv,6,1920,1024,,,,,,,,,fp8\n"));
+  EXPECT_THAT(cli("tune --hf-config . --device none").err, HasSubstr("the model's FP8 layers"));
 }
 
 }  // namespace

@@ -46,10 +46,14 @@ void tell_doubts(HfModel& model) {
   for (const std::string& assumption : model.shapes.assumptions) {
     note(fmt::format("assumed {}; --set changes it", assumption));
   }
-  if (model.fields.all().contains("quantization_config")) {
-    note(
-        "the checkpoint is quantised. That changes no shape, but WaveTune's own kernels take only "
-        "bf16 and fp16");
+  std::set<std::string> lacking;
+  for (const detail::Operation& call : model.shapes.operations) {
+    if (!call.quantization.empty() && call.quantization != detail::kFp8)
+      lacking.insert(quote(call.quantization));
+  }
+  if (!lacking.empty()) {
+    note(fmt::format("some layers are quantised as {}, which WaveTune's own kernels do not take",
+                     fmt::join(lacking, " and ")));
   }
   if (model.shapes.ignored.empty()) return;
   std::vector<std::string> parts;

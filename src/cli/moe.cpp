@@ -42,12 +42,17 @@ struct Options : ModelOptions {
 Json layer_of(std::vector<detail::Operation> calls, const Options& options) {
   std::erase_if(calls, [](const auto& call) { return !call.name.starts_with("expert_"); });
   if (calls.empty()) reject("{} has no layers of experts", options.config);
-  if (calls.size() != 2 || calls[0].experts != calls[1].experts) {
+  // Layers that differ only in being quantised are listed apart.
+  std::set<std::array<std::int64_t, 4>> ups;
+  std::set<std::array<std::int64_t, 4>> downs;
+  for (const detail::Operation& call : calls)
+    (call.name == "expert_down" ? downs : ups).insert({call.n, call.k, call.experts, call.top_k});
+  if (ups.size() != 1 || downs.size() != 1 || calls.front().experts != calls.back().experts) {
     reject("the experts of {} are not all of one shape; give a config with the layers to tune",
            options.config);
   }
   const detail::Operation& up = calls.front();
-  const detail::Operation& down = calls.back();
+  const detail::Operation& down = calls[1];
   if (up.experts > static_cast<std::int64_t>(detail::core::kMostExperts)) {
     reject("a GPU can have at most {} experts, not {}; try --ep", detail::core::kMostExperts,
            up.experts);

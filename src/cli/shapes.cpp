@@ -10,7 +10,7 @@ void run(const CLI::App& /*command*/, ModelOptions& options) {
   const detail::ModelShapes model = options.read().shapes;
   fmt::print(
       "family,layer,count,n,k,experts,all_experts,top_k,heads,kv_heads,head_dim,v_head_dim,"
-      "window\n");
+      "window,quantization\n");
   for (const detail::Operation& call : model.operations) {
     std::vector<std::string> cells{std::string(detail::family_name(call.family)), call.name};
     for (const std::int64_t value :
@@ -18,6 +18,7 @@ void run(const CLI::App& /*command*/, ModelOptions& options) {
           call.kv_heads, call.head_dim, call.v_head_dim, call.window}) {
       cells.push_back(value == 0 ? "" : std::to_string(value));
     }
+    cells.push_back(call.quantization);
     fmt::print("{}", detail::csv_row(cells));
   }
 }

@@ -67,7 +67,15 @@ void finish_options(const CLI::App& command, const Family& family, Options& opti
     if (command.count("--budget") == 0) options.budget_s = kBilinearBudgetS;
   }
   if (command.count("--hf-config") > 0) {
-    const Workload layers = detail::workload_of(options.hf.read().shapes, family);
+    detail::ModelShapes model = options.hf.read().shapes;
+    if (!options.simulated()) {
+      if (command.count("--dtype") == 0 && detail::has_fp8(model, family)) {
+        options.dtype = detail::kFp8;
+        note("tuning for the model's FP8 layers; --dtype bf16 tunes for the others");
+      }
+      detail::keep_format(model, family, options.dtype == detail::kFp8);
+    }
+    const Workload layers = detail::workload_of(model, family);
     if (layers.empty()) reject("{} has no {} to tune", options.hf.config, options.name);
     options.workload.insert(options.workload.end(), layers.begin(), layers.end());
   } else {
@@ -105,7 +113,7 @@ detail::Target target_of(const CLI::App& command, const detail::Op& op, const Fa
   }
   // Bad input is named before the GPU is looked for, so for now any Hopper will do.
   detail::Target target = op.target(detail::named_device("h100"), traits);
-  if (command.count("--dtype") == 0) return target;
+  if (command.count("--dtype") == 0 && options.dtype.empty()) return target;
   const auto* const type =
       std::ranges::find(detail::kDataTypes, options.dtype, &detail::DataTypeTraits::name);
   if (type == detail::kDataTypes.end())

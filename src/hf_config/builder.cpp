@@ -16,6 +16,7 @@ ModelBuilder::ModelBuilder(Fields config, Parallelism gpus)
 }
 
 void ModelBuilder::add(Operation operation) {
+  operation.quantization = formats.of(operation, layer, path);
   for (Operation& known : result.operations) {
     operation.count = known.count;
     if (known == operation) {

@@ -1,6 +1,7 @@
 // What the readers of each kind of layer share.
 #pragma once
 
+#include "hf_config/checkpoint_formats.hpp"
 #include "hf_config/model_shapes.hpp"
 
 namespace wavetune::detail {
@@ -34,7 +35,10 @@ class ModelBuilder {
   std::int64_t hidden = 0;
   /// The one that is being added.
   std::size_t layer = 0;
+  /// Of the weight that is being added, if the model has been built.
+  std::string path;
   ModelShapes result;
+  CheckpointFormats formats{fields, result.ignored};
 };
 
 /// Fills in what an architecture's code knows and its config.json may leave out, and notes a

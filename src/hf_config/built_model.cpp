@@ -43,6 +43,8 @@ void add_call(ModelBuilder& model, const Json& call) {
                .window = call.at("window")});
     return;
   }
+  model.layer = call.at("layer");
+  model.path = call.at("path");
   const std::int64_t n = side_of(model, call, "n");
   const std::int64_t k = side_of(model, call, "k");
   if (call.contains("experts")) {
@@ -60,9 +62,10 @@ ModelShapes built_model_shapes(const Json& built, Fields fields, Parallelism par
   ModelBuilder model(std::move(fields), parallelism);
   for (const Json& call : built.at("calls")) add_call(model, call);
   const Json& head = built.at("lm_head");
+  model.path.clear();
   model.add_gemm("lm_head", ceil_div(head.at(0).get<std::int64_t>(), parallelism.tensor),
                  head.at(1));
-  model.result.ignored = built.at("unlisted").get<std::vector<std::string>>();
+  for (const Json& name : built.at("unlisted")) model.result.ignored.push_back(name);
   if (parallelism.tensor > 1) {
     for (const std::string& name : built.at("unsplit").get<std::vector<std::string>>()) {
       model.result.ignored.push_back(fmt::format("how GPUs share {}", name));

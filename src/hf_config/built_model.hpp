@@ -4,7 +4,8 @@
 //   transformers  the version
 //   calls         one for each layer that makes it. Attention has the sizes of an Operation. A
 //                 product has "n" and "k" in parts, and that of experts "experts" and "top_k". A
-//                 part is [units, the size of one, "whole" | "split" | "split_or_copy"].
+//                 part is [units, the size of one, "whole" | "split" | "split_or_copy"]. It also
+//                 has the "path" of its first weight, and the number of its "layer".
 //   lm_head       [words, width]
 //   unlisted      the names of what is not understood
 //   unsplit       the names of products whose sharing between GPUs is not known

@@ -10,6 +10,8 @@
 
 namespace wavetune::detail {
 
+inline constexpr const char* kFp8 = "fp8";
+
 struct Parallelism {
   /// GPUs that share each head and each dense layer's width.
   std::int64_t tensor = 1;
@@ -35,6 +37,8 @@ struct Operation {
   std::int64_t v_head_dim = 0;
   /// The most keys that a query sees, if that is limited.
   std::int64_t window = 0;
+  /// Empty for 16-bit weights, kFp8 for the formats that the kernels take, else the format's name.
+  std::string quantization = {};
 
   bool operator==(const Operation&) const = default;
 };
@@ -49,6 +53,13 @@ struct ModelShapes {
 
 /// From the fields alone. Throws InputError.
 ModelShapes model_shapes(const Fields& fields, Parallelism parallelism);
+
+/// Whether some of the family's operations are in FP8.
+bool has_fp8(const ModelShapes& model, const Family& family);
+
+/// Keeps those of the family's operations that are in FP8, or else those that are not. If that
+/// would leave none it keeps all, as an engine can change a model's format while it loads it.
+void keep_format(ModelShapes& model, const Family& family, bool fp8);
 
 /// The family's operations over its range of tokens, weighted by how many layers run them.
 Workload workload_of(const ModelShapes& model, const Family& family);

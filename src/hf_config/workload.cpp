@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -35,6 +36,19 @@ std::vector<Shape> shapes_of(const Operation& call, std::int64_t tokens) {
 }
 
 }  // namespace
+
+bool has_fp8(const ModelShapes& model, const Family& family) {
+  return std::ranges::any_of(model.operations, [&](const Operation& call) {
+    return call.family == family.kind && call.quantization == kFp8;
+  });
+}
+
+void keep_format(ModelShapes& model, const Family& family, bool fp8) {
+  const auto differs = [&](const Operation& call) {
+    return call.family != family.kind || (call.quantization == kFp8) != fp8;
+  };
+  if (!std::ranges::all_of(model.operations, differs)) std::erase_if(model.operations, differs);
+}
 
 Workload workload_of(const ModelShapes& model, const Family& family) {
   std::map<Shape, double> weights;

@@ -300,6 +300,8 @@ class Lister:
                 (layer_of(weight.path), block, name, weight.k),
                 {
                     "name": name,
+                    "path": weight.path,
+                    "layer": int(layer_of(weight.path).rpartition(".")[2] or 0),
                     "n": [],
                     "k": [(weight.k, 1, "split" if sharing == "columns" else "whole")],
                 },

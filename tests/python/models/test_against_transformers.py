@@ -102,12 +102,23 @@ def test_it_builds_the_model_with_the_settings_and_runs_none_of_its_code(tmp_pat
     remote = {
         "auto_map": {"AutoConfig": "modeling.Config", "AutoModelForCausalLM": "modeling.Model"}
     }
-    fields = saved("llama") | remote | {"quantization_config": {"quant_method": "fp8"}}
+    fields = saved("llama") | remote | {"quantization_config": {"quant_method": "awq"}}
     done = run(tmp_path, fields, "--python", sys.executable, "--set", "num_hidden_layers=3")
     assert "gemm,qkv,3,12288,4096," in done.stdout
-    assert "took the layers" in done.stderr and "quantised" in done.stderr
+    assert "took the layers" in done.stderr and 'quantised as "awq"' in done.stderr
     assert "warning" not in done.stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_both_ways_find_the_layers_that_an_fp8_checkpoint_leaves_alone(built, tmp_path):
+    kept = ["model.layers.1.mlp.experts", "model.layers.2.self_attn.o_proj"]
+    scheme = {"quant_method": "fp8", "modules_to_not_convert": kept}
+    fields = saved("qwen3_moe", num_hidden_layers=12) | {"quantization_config": scheme}
+    for way in built(fields), "--fields-only":
+        rows = run(tmp_path, fields, way).rows
+        assert {row["layer"]: int(row["count"]) for row in rows if row["quantization"]} == {
+            "qkv": 12, "out": 11, "expert_gate_up": 11, "expert_down": 11,
+        }  # fmt: skip
 
 
 def test_the_fields_are_read_where_transformers_cannot_help_and_it_says_why(built, tmp_path):
