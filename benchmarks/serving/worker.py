@@ -13,6 +13,7 @@ from vllm.model_executor.layers.quantization.fp8 import Fp8MoEMethod
 from vllm.v1.worker.gpu_worker import Worker
 
 from wavetune import torch as ops
+from wavetune._integrations.layers import has_fp8_table
 
 # So that three engines fit on one GPU and can take turns, layers this far apart have the same
 # experts. One layer's experts are over 10 times the size of L2, so no cache gains from that.
@@ -25,6 +26,11 @@ class RandomWorker(Worker):
         # A call that fell back to PyTorch would be timed as ours.
         warnings.filterwarnings("error", ".*falls back to PyTorch")
         ops.set_tuned("UNTUNED" not in os.environ)
+        if self.model_config.quantization and os.environ.get("WAVETUNE_OPS"):
+            # Or vLLM's own kernels would be.
+            for op in "gemm", "grouped_gemm":
+                if not has_fp8_table(op, self.device):
+                    raise RuntimeError(f"first run `wavetune tune {op} --dtype fp8`")
         experts = Fp8MoEMethod if self.model_config.quantization else UnquantizedFusedMoEMethod
         create_weights = experts.create_weights
         recent: deque[Any] = deque(maxlen=DISTINCT_EXPERT_LAYERS)

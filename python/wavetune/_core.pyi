@@ -113,6 +113,8 @@ class Kernels:
 
         Arrays are addresses. The other fields keep their defaults.
         """
+    def has_table(self, type: int, op: str, traits: Mapping[str, int], /) -> bool:
+        """Whether the op picks by a table. A trait that is left out has its usual value."""
     def warm_up(self, type: int, op: str | None = None, traits: Mapping[str, int] = ...) -> None:
         """Of one op or of all, with the given value of each trait or with all."""
 

@@ -292,7 +292,7 @@ void add_tune(CLI::App& app) {
   add_seconds(command, "--budget", options.budget_s,
               "Such as 60s or 5m, compiling included (default 60s; bilinear 170s)");
   command.add_option("--dtype", options.dtype,
-                     "bf16 (the default) or fp16; either table serves both");
+                     "bf16 (the default) or fp16, which share a table, or fp8");
   add_traits(command, options);
   add_numbers(command, "--skew", options.skew,
               "grouped_gemm: the deviation of the experts' log popularity (default: 0.1 to 1)")

@@ -93,6 +93,18 @@ class Kernels {
     }
   }
 
+  [[nodiscard]] bool has_table(int type, const std::string& name, nb::handle traits) const {
+    const detail::Op* const op = detail::find_op(name);
+    if (op == nullptr || op->family == nullptr)
+      detail::reject("no op {} has tables", detail::quote(name));
+    const detail::Runner& runner = *runners_.at(op);
+    const Config all = op->target(runner.device(), config_from(traits)).traits;
+    detail::Problem problem{static_cast<DataType>(type), {}, {}};
+    for (std::size_t i = 0; i < op->traits.size(); ++i)
+      problem.traits.at(i) = all.at(op->traits[i].name);
+    return runner.has_table(problem);
+  }
+
  private:
   void* context_ = nullptr;
   std::map<const detail::Op*, std::shared_ptr<detail::Runner>> runners_;
@@ -105,6 +117,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<Kernels>(module, "Kernels")
       .def(nb::init<int, bool>())
       .def("bind", &Kernels::bind)
+      .def("has_table", &Kernels::has_table)
       .def("warm_up", &Kernels::warm_up, nb::arg("type"), nb::arg("op") = nb::none(),
            nb::arg("traits") = nb::dict());
   module.def("use_prebuilt", [](const std::string& folder) {

@@ -4,7 +4,7 @@ import csv
 import logging
 
 
-def pretend_hopper(monkeypatch):
+def pretend_hopper(monkeypatch, fp8_tables=True):
     """The layers then switch on the CPU, where the ops run in their PyTorch form.
 
     Returns the list of the kernels that would have been loaded.
@@ -12,6 +12,7 @@ def pretend_hopper(monkeypatch):
     from wavetune._integrations import layers
 
     monkeypatch.setattr(layers, "why_not_gpu", lambda device: None)
+    monkeypatch.setattr(layers, "has_fp8_table", lambda *_, **traits: fp8_tables)
     loaded = []
     monkeypatch.setattr(
         layers, "load_kernels", lambda op, *_, **traits: loaded.append((op, traits))

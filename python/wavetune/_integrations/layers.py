@@ -5,12 +5,13 @@ has loaded all that the layer's calls can pick, so that no request waits for a c
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from wavetune import torch as ops
-from wavetune._core import Error, InputError
+from wavetune._core import DATA_TYPES, Error, InputError
 from wavetune._torch import checks, dispatch, paged, scales
 
 _DTYPES = (torch.bfloat16, torch.float16)
@@ -26,10 +27,18 @@ def why_not_gpu(device: torch.device) -> str | None:
     return None
 
 
+def _index(device: torch.device) -> int:
+    return int(torch.cuda.current_device() if device.index is None else device.index)
+
+
 def load_kernels(op: str, device: torch.device, dtype: torch.dtype, **traits: int) -> None:
     """Compiles and loads all that the built-in op can pick."""
-    index = torch.cuda.current_device() if device.index is None else device.index
-    dispatch.backend_of(index).warm_up(dtype, op, **traits)
+    dispatch.backend_of(_index(device)).warm_up(dtype, op, **traits)
+
+
+def has_fp8_table(op: str, device: torch.device, **traits: int) -> bool:
+    kernels = dispatch.backend_of(_index(device), tuned=True).kernels
+    return bool(kernels.has_table(DATA_TYPES["fp8"], op, traits))
 
 
 @functools.cache
@@ -41,6 +50,10 @@ def _why_not_ready(
     if reason := why_not_gpu(device):
         return reason
     try:
+        # Making a table checks each config's results, which nothing else has done for FP8.
+        if fp8 and not has_fp8_table(op, device, **traits):
+            flags = "".join(f" --{name.replace('_', '-')} {traits[name]}" for name in traits)
+            return f"there is no FP8 table; run `wavetune tune {op} --dtype fp8{flags}` and restart"
         # The quantiser comes with the 16-bit kernels.
         for each in (dtype, scales.FP8) if fp8 else (dtype,):
             load_kernels(op, device, each, **traits)
@@ -60,6 +73,13 @@ def why_not_weights(*weights: torch.Tensor) -> str | None:
     if all(weight.is_contiguous() and weight.data_ptr() % 16 == 0 for weight in weights):
         return None
     return "its weights are not dense and 16-byte aligned"
+
+
+def why_not_blocks(block: Sequence[int]) -> str | None:
+    """For the rows and columns of FP8 weights that share a scale."""
+    if list(block) == [scales.BLOCK_SIDE] * 2:
+        return None
+    return f"its blocks are {' x '.join(map(str, block))}, not 128 x 128"
 
 
 def why_not_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> str | None:
@@ -106,11 +126,8 @@ def why_not_fp8_experts(
         checks.check_fp8_moe(torch.empty(0, hidden, dtype=dtype), w_gate_up, w_down, *factors)
     except InputError as refusal:
         return str(refusal)
-    return (
-        _why_not_sides(hidden, width, step=16)
-        or why_not_weights(w_gate_up, w_down, *biases)
-        or why_not_experts(experts, hidden, width, w_down.device, dtype)
-        or _why_not_ready("grouped_gemm", w_down.device, dtype, fp8=True)
+    return why_not_weights(w_gate_up, w_down, *biases) or why_not_experts(
+        experts, hidden, width, w_down.device, dtype, fp8=True
     )
 
 
@@ -120,12 +137,18 @@ def why_not_swiglu(weight: torch.Tensor) -> str | None:
 
 
 def why_not_experts(
-    experts: int, hidden: int, width: int, device: torch.device, dtype: torch.dtype
+    experts: int,
+    hidden: int,
+    width: int,
+    device: torch.device,
+    dtype: torch.dtype,
+    fp8: bool = False,
 ) -> str | None:
     """By sizes, as an engine may choose its kernel before it makes the weights."""
     if not 0 < experts <= _MOST_EXPERTS:
         return f"the kernel takes 1 to {_MOST_EXPERTS} experts on a GPU, not {experts}"
-    return _why_not_sides(hidden, width) or _why_not_ready("grouped_gemm", device, dtype)
+    reason = _why_not_sides(hidden, width, step=16 if fp8 else 8)
+    return reason or _why_not_ready("grouped_gemm", device, dtype, fp8)
 
 
 def why_not_attention(
@@ -153,6 +176,12 @@ def fp8_linear(*arguments: Any) -> torch.Tensor:
     """Takes all that `ops.linear` does, for a layer that `why_not_fp8_linear` has checked."""
     # As in Linear, the tensors' classes add nothing to the call.
     return torch.ops.wavetune.fp8_linear(*arguments)
+
+
+def is_one_of(instance: object, package: str, names: tuple[str, ...]) -> bool:
+    """Whether it is of one of these classes of the package's, and of no subclass."""
+    kind = type(instance)
+    return kind.__name__ in names and kind.__module__.startswith(f"{package}.")
 
 
 def switch_method(layer: Any, subclass: type, attribute: str = "quant_method") -> None:

@@ -24,17 +24,18 @@ def set_tuned(tuned: bool) -> None:
     _tuned = tuned
 
 
-def backend_of(device: int) -> Any:
+def backend_of(device: int, tuned: bool | None = None) -> Any:
     """Hopper or Portable."""
-    backend = _backends.get((device, _tuned))
+    tuned = _tuned if tuned is None else tuned
+    backend = _backends.get((device, tuned))
     if backend is None:
         if torch.version.hip is None and torch.cuda.get_device_capability(device) == (9, 0):
-            backend = Hopper(device, _tuned)
+            backend = Hopper(device, tuned)
         else:
             from wavetune._torch.portable import Portable
 
             backend = Portable(device)
-        _backends[device, _tuned] = backend
+        _backends[device, tuned] = backend
     return backend
 
 

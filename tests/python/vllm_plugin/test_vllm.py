@@ -155,6 +155,24 @@ def test_fp8_experts_keep_their_layout_where_vllm_prefers_flashinfer(save_fp8, l
     assert "moe: took over 2 layers" in log[0]
 
 
+def test_fp8_layers_without_a_table_stay_as_vllm_makes_them(save_fp8, log, monkeypatch):
+    from vllm.model_executor.layers.fused_moe.oracle import fp8 as oracle
+
+    loaded = pretend_hopper(monkeypatch, fp8_tables=False)
+    engine = Engine(save_fp8("static")[0])
+    assert re.search("linear: left 4 .*`wavetune tune gemm --dtype fp8`", log[0]), log[0]
+    assert re.search("moe: left 2 .*`wavetune tune grouped_gemm --dtype fp8`", log[0]), log[0]
+    assert "linear: took over 3 layers (gate, lm_head)" in log[0]
+    assert "grouped_gemm" not in dict(loaded)
+
+    from wavetune._integrations.vllm import fp8_experts
+
+    (moe, *_) = (m.quant_method.moe for m in engine.model.modules() if hasattr(m, "w13_weight"))
+    asked = moe, *fp8_experts._FORMATS[-1]
+    with vllm.config.set_current_vllm_config(engine.config):
+        assert oracle._get_priority_backends(*asked) == fp8_experts._stock_priorities(*asked)
+
+
 @pytest.mark.skipif(vllm.__version__.startswith("0.26"), reason="its blocks come unquantised")
 def test_a_block_layer_takes_what_the_kernel_before_has_quantised(save_fp8):
     from vllm.model_executor.layers.fusion.quant_activation import QuantizedActivation

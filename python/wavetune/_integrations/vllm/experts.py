@@ -97,13 +97,13 @@ def _switch(layer: Any) -> None:
 
 
 def register() -> None:
-    fp8_experts.prefer_triton(_why_not_config)
+    fp8_experts.prefer_triton(partial(_why_not_config, fp8=True))
     # If another plug-in came first, the report names its class.
     if UnquantizedFusedMoEMethod.__name__ not in op_registry_oot:
         CustomOp.register_oot(ExpertsMethod, name=UnquantizedFusedMoEMethod.__name__)
 
 
-def _why_not_config(moe: Any, config: Any) -> str | None:
+def _why_not_config(moe: Any, config: Any, fp8: bool = False) -> str | None:
     parallel = moe.moe_parallel_config
     if moe.activation not in _GATES:
         return f"its activation is {moe.activation.value}"
@@ -117,7 +117,7 @@ def _why_not_config(moe: Any, config: Any) -> str | None:
         return f"--moe-backend asks for {moe.moe_backend}"
     return why_not_weighted_layers(config) or layers.why_not_experts(
         moe.num_local_experts, moe.hidden_dim, moe.intermediate_size_per_partition,
-        torch.device(moe.device), moe.in_dtype,
+        torch.device(moe.device), moe.in_dtype, fp8,
     )  # fmt: skip
 
 
@@ -136,7 +136,7 @@ def _why_not(layer: Any, config: Any) -> str | None:
     is_fp8 = fp8_experts.is_fp8(method)
     if not is_fp8 and type(method) is not ExpertsMethod:
         return f"it runs {type(method).__name__}"
-    if reason := _why_not_config(method.moe, config):
+    if reason := _why_not_config(method.moe, config, is_fp8):
         return reason
     if type(layer).forward_modular is not RoutedExperts.forward_modular:
         return f"{type(layer).__name__} chooses its own kernels"

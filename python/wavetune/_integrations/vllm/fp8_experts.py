@@ -9,8 +9,6 @@ from vllm.model_executor.layers.quantization.utils import quant_utils as keys
 from vllm.utils import deep_gemm
 
 from wavetune._integrations import layers
-from wavetune._integrations.vllm.fp8_linear import is_one_of
-from wavetune._torch.scales import BLOCK_SIDE
 
 _METHODS = (
     "Fp8MoEMethod", "Fp8PerTensorOnlineMoEMethod", "Fp8PerBlockOnlineMoEMethod",
@@ -27,7 +25,7 @@ _stock_priorities = oracle._get_priority_backends
 
 
 def is_fp8(method: Any) -> bool:
-    return is_one_of(method, _METHODS)
+    return layers.is_one_of(method, "vllm", _METHODS)
 
 
 def prefer_triton(why_not_config: Callable[[Any, Any], str | None]) -> None:
@@ -60,8 +58,8 @@ def why_not(layer: Any) -> str | None:
     if method.fp8_backend.name not in _BACKENDS:
         return f"its weights are laid out for {method.fp8_backend.value}"
     quant = method.moe_quant_config
-    if quant.block_shape is not None and list(quant.block_shape) != [BLOCK_SIDE, BLOCK_SIDE]:
-        return "its blocks are {} x {}, not 128 x 128".format(*quant.block_shape)
+    if quant.block_shape is not None and (reason := layers.why_not_blocks(quant.block_shape)):
+        return reason
     if quant.block_shape is None and not quant.per_act_token_quant and quant.a1_scale is None:
         return "its activations have one dynamic scale for all tokens"
     gate = layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta

@@ -10,7 +10,6 @@ import torch
 from vllm.model_executor.kernels.linear.scaled_mm.cutlass import CutlassFP8ScaledMMLinearKernel
 
 from wavetune._integrations import layers
-from wavetune._torch.scales import BLOCK_SIDE
 
 # Those whose call does nothing but call the kernel.
 _OWNERS = (
@@ -21,11 +20,6 @@ _BLOCK_KERNELS = (
     "FlashInferFp8DeepGEMMDynamicBlockScaledKernel", "DeepGemmFp8BlockScaledMMKernel",
     "CutlassFp8BlockScaledMMKernel", "TritonFp8BlockScaledMMKernel",
 )  # fmt: skip
-
-
-def is_one_of(instance: object, names: tuple[str, ...]) -> bool:
-    """Whether it is of one of these classes of vLLM's, and of no subclass."""
-    return type(instance).__name__ in names and type(instance).__module__.startswith("vllm.")
 
 
 def _block_scale(layer: Any) -> torch.Tensor:
@@ -64,12 +58,12 @@ class ChannelKernel(CutlassFP8ScaledMMLinearKernel):
 
 def owner_of(layer: Any) -> Any:
     """What computes the layer: its method, or the scheme that the method only passes calls to."""
-    passes_on = is_one_of(layer.quant_method, ("CompressedTensorsLinearMethod",))
+    passes_on = layers.is_one_of(layer.quant_method, "vllm", ("CompressedTensorsLinearMethod",))
     return layer.scheme if passes_on else layer.quant_method
 
 
 def is_fp8(layer: Any) -> bool:
-    return is_one_of(owner_of(layer), _OWNERS)
+    return layers.is_one_of(owner_of(layer), "vllm", _OWNERS)
 
 
 def weight_of(layer: Any) -> torch.Tensor:
@@ -80,7 +74,7 @@ def weight_of(layer: Any) -> torch.Tensor:
 
 def why_not(layer: Any) -> str | None:
     kernel = owner_of(layer).fp8_linear
-    has_blocks = is_one_of(kernel, _BLOCK_KERNELS)
+    has_blocks = layers.is_one_of(kernel, "vllm", _BLOCK_KERNELS)
     if not has_blocks and type(kernel) is not CutlassFP8ScaledMMLinearKernel:
         return f"its weight is laid out for {type(kernel).__name__}"
     config, weight = kernel.config, weight_of(layer)
@@ -88,10 +82,8 @@ def why_not(layer: Any) -> str | None:
         return "vLLM has padded or reshaped its weight"
     if config.input_dtype != config.out_dtype:
         return f"it turns {config.input_dtype} into {config.out_dtype}"
-    if has_blocks:
-        block = config.weight_quant_key.scale.group_shape
-        if tuple(block) != (BLOCK_SIDE, BLOCK_SIDE):
-            return f"its blocks are {block.row} x {block.col}, not 128 x 128"
+    if has_blocks and (reason := layers.why_not_blocks(config.weight_quant_key.scale.group_shape)):
+        return reason
     scale = _block_scale(layer) if has_blocks else layer.weight_scale
     return layers.why_not_fp8_linear(weight, getattr(layer, "bias", None), scale, config.out_dtype)
 
