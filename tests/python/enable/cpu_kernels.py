@@ -23,7 +23,7 @@ def kernel_calls(monkeypatch):
         monkeypatch.setattr(ops, name, partial(run, name, getattr(ops, name)))
     monkeypatch.setattr(calls, "limit", lambda tensor: None)
     monkeypatch.setattr(calls, "hopper_limit", lambda device: None)
-    monkeypatch.setattr(model, "_warm_up", lambda taken: None)
+    monkeypatch.setattr(model, "_warm_up", lambda *_: None)
     monkeypatch.setattr(dispatch, "_warned", set())
     warnings.filterwarnings("ignore", ".*not on a (Hopper )?GPU")
     return names

@@ -14,12 +14,16 @@ import pytest
 sglang = pytest.importorskip("sglang")
 
 import engine_cases
+import fp8_cases
+import fp8_checkpoints
+import op_cases
 import torch
 from sglang.srt import plugins
 from sglang.srt.distributed import parallel_state
 from sglang.srt.layers.linear import QKVParallelLinear, RowParallelLinear
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
 from sglang.srt.layers.moe.topk import StandardTopKOutput
+from sglang.srt.layers.quantization import fp8_utils, get_quantization_config
 from sglang.srt.layers.radix_attention import RadixAttention
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.model_executor.forward_mode import ForwardMode
@@ -67,7 +71,8 @@ def log(monkeypatch):
 def start(page_size=16, **layers):
     model = torch.nn.ModuleDict(layers)
     for parameter in model.parameters():
-        parameter.data.normal_(0, 0.1)
+        if parameter.dtype is HALF:
+            parameter.data.normal_(0, 0.1)
     runner = ModelRunner.__new__(ModelRunner)
     pool = mock.Mock(**{"layer_router.routes_to.return_value": False})
     config = mock.MagicMock(is_encoder_decoder=False, head_dim=64, attention_chunk_size=None)
@@ -144,6 +149,122 @@ def test_other_experts_are_left(options, reason, log):
     stock = layer.quant_method.runner.fused_func
     start(experts=layer)
     assert reason in log[0] and layer.quant_method.runner.fused_func is stock
+
+
+def scheme_of(name, **changes):
+    fields = fp8_checkpoints.SCHEMES[name][0] | changes
+    return get_quantization_config(fields["quant_method"]).from_config(fields)
+
+
+@pytest.fixture
+def as_on_hopper(monkeypatch):
+    """What SGLang asks of the GPU, and runs on it, while it loads FP8 weights."""
+
+    def to_fp8(x, scale):
+        return (x / scale).clamp(-448, 448).to(fp8_cases.FP8), scale
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("sglang.srt.layers.quantization"):
+            for attribute, value in {
+                "_is_cpu": False, "cutlass_fp8_supported": lambda: True, "scaled_fp8_quant": to_fp8,
+                "get_device_capability": lambda *_: (9, 0),
+            }.items():  # fmt: skip
+                if attribute in vars(module):
+                    monkeypatch.setattr(module, attribute, value)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
+
+
+def load_fp8(layer, scheme, **shapes):
+    """Fills the named weights as a checkpoint would. Returns the numbers that they stand for."""
+    rows = fp8_checkpoints.SCHEMES[scheme][1]
+    exact = []
+    for name, shape in shapes.items():
+        q, scale, numbers = fp8_cases.weights(
+            {128: "block", 1: "channel", 0: "tensor"}[rows], *shape
+        )
+        getattr(layer, name).copy_(q)
+        theirs = getattr(layer, f"{name}_scale_inv", None)
+        theirs = getattr(layer, f"{name}_scale") if theirs is None else theirs
+        theirs.copy_(scale.reshape(*scale.shape, *[1] * (theirs.dim() - scale.dim())))
+        exact.append(numbers)
+    for name, parameter in layer.named_parameters():
+        if name.endswith("input_scale"):
+            parameter.fill_(2.0**-7)
+    layer.quant_method.process_weights_after_loading(layer)
+    return exact
+
+
+def way_of(scheme):
+    return "block" if "blocks" in scheme else "channel", "static" * ("static" in scheme)
+
+
+def fp8_linear(scheme, **changes):
+    config = scheme_of(scheme, **changes)
+    layer = RowParallelLinear(384, 256, params_dtype=HALF, quant_config=config, prefix="down_proj")
+    return layer, *load_fp8(layer, scheme, weight=(256, 384))
+
+
+def fp8_experts(scheme, **changes):
+    config = scheme_of(scheme, **changes)
+    layer = FusedMoE(4, 256, 128, 0, 2, params_dtype=HALF, quant_config=config, prefix="experts")
+    return layer, *load_fp8(layer, scheme, w13_weight=(4, 256, 256), w2_weight=(4, 256, 128))
+
+
+@pytest.mark.parametrize("scheme", fp8_checkpoints.SCHEMES)
+def test_fp8_linear_layers_compute_their_product(scheme, as_on_hopper, log):
+    layer, weight = fp8_linear(scheme)
+    kind = type(layer.quant_method)
+    start(down=layer)
+    assert "linear: took over 1 layer" in log[0] and type(layer.quant_method) is kind
+    x = fp8_cases.tokens(7, 384, dtype=HALF)
+    per, way = way_of(scheme)
+    q, options, exact = fp8_cases.activations(x, per, f"quantised {way}")
+    fp8_cases.assert_product(layer(x)[0], exact, weight, layer.bias.double())
+    # As from a norm that quantises its result.
+    found = layer.quant_method.apply(layer, (q, options["x_scale"], *[HALF] * (per != "block")))
+    assert found.dtype is (torch.bfloat16 if per == "block" else HALF)
+    fp8_cases.assert_product(found, exact, weight)
+
+
+def test_scales_are_powers_of_two_where_sglangs_would_be(as_on_hopper, monkeypatch):
+    monkeypatch.setattr(fp8_utils.deep_gemm_wrapper, "ENABLE_JIT_DEEPGEMM", True)
+    layer, weight = fp8_linear("blocks", scale_fmt="ue8m0")
+    start(down=layer)
+    x = fp8_cases.tokens(7, 384, dtype=HALF)
+    exact = fp8_cases.activations(x, "block", "powers of two")[2]
+    fp8_cases.assert_product(layer(x)[0], exact, weight, layer.bias.double())
+
+
+@pytest.mark.parametrize("scheme", [name for name in fp8_checkpoints.SCHEMES if name != "dynamic"])
+def test_fp8_experts_compute_their_layer(scheme, as_on_hopper, log):
+    layer, gate_up, down = fp8_experts(scheme)
+    start(experts=layer)
+    assert "moe: took over 1 layer" in log[0]
+    x = fp8_cases.tokens(20, 256, dtype=HALF)
+    weights, ids = torch.randn(20, 4).softmax(1).topk(2)
+
+    def as_read(rows):
+        return fp8_cases.activations(rows.half(), *way_of(scheme))[2]
+
+    gate = {}, lambda g, u: as_read(functional.silu(g) * u)
+    wanted = op_cases.moe_reference(as_read(x), gate_up, down, ids, weights, gate=gate)
+    found = layer(x, StandardTopKOutput(weights, ids.int(), None))
+    assert (found - wanted).norm() < 0.018 * wanted.norm()
+
+
+def test_fp8_formats_that_the_kernels_lack_are_named(as_on_hopper, log):
+    config = scheme_of("blocks", weight_block_size=[64, 64])
+    linear = RowParallelLinear(384, 256, params_dtype=HALF, quant_config=config)
+    start(down=linear, experts=fp8_experts("dynamic")[0])
+    assert "linear: left 1 layer (down): its blocks are 64 x 64" in log[0]
+    assert "moe: left 1 layer (experts): its activations have one dynamic scale" in log[0]
+
+
+def test_fp8_layers_without_a_table_stay(as_on_hopper, log, monkeypatch):
+    engine_cases.pretend_hopper(monkeypatch, fp8_tables=False)
+    start(down=fp8_linear("blocks")[0], experts=fp8_experts("blocks")[0])
+    assert "took over" not in log[0]
+    assert all(f"`wavetune tune {op} --dtype fp8`" in log[0] for op in ("gemm", "grouped_gemm"))
 
 
 def attend(q, k, v, window, cap, sinks):

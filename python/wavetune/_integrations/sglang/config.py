@@ -4,6 +4,16 @@ from typing import Any
 
 from sglang.srt.runtime_context import get_exec
 
+from wavetune._integrations import layers
+
+_PASS_ON = "CompressedTensorsLinearMethod", "CompressedTensorsFusedMoEMethod"
+
+
+def owner_of(layer: Any) -> Any:
+    """What computes the layer: its method, or the scheme that the method only passes calls to."""
+    passes_on = layers.is_one_of(layer.quant_method, "sglang", _PASS_ON)
+    return layer.scheme if passes_on else layer.quant_method
+
 
 def why_not_any_layer() -> str | None:
     if get_exec().deterministic.enable_deterministic_inference:

@@ -14,7 +14,7 @@ from wavetune import torch as ops
 from wavetune._integrations.transformers import calls
 
 # A forward of the instance's own is another library's, such as a hook that moves tensors.
-_REPLACED = "another library has replaced its forward"
+REPLACED = "another library has replaced its forward"
 _EXPERTS_ARGUMENTS = ("hidden_states", "top_k_index", "top_k_weights")
 # Under these names transformers runs one computation for all models, steered by the module's flags.
 _SHARED_EXPERTS = ("auto", "batched_mm", "grouped_mm")
@@ -39,7 +39,7 @@ def _has_silu(module: torch.nn.Module) -> bool:
 def why_linear_left(module: torch.nn.Module) -> str | None:
     if type(module) is not torch.nn.Linear:
         return f"{type(module).__name__} is not exactly torch.nn.Linear"
-    return _REPLACED if "forward" in vars(module) else calls.weight_limit(module.weight)
+    return REPLACED if "forward" in vars(module) else calls.weight_limit(module.weight)
 
 
 class Linear(torch.nn.Linear):
@@ -63,7 +63,7 @@ def mlp_forward(module: Any, /, *positional: torch.Tensor, **named: torch.Tensor
     return module.down_proj(calls.swiglu(module.gate_proj(x), module.up_proj(x)))
 
 
-def _settings(module: torch.nn.Module) -> dict[str, Any]:
+def settings_of(module: torch.nn.Module) -> dict[str, Any]:
     """Its attributes, without PyTorch's own and those that only repeat a size of its weights."""
     sizes = {side for weight in module.parameters() for side in weight.shape}
     ignored = {"config", "act_fn", *vars(torch.nn.Module())}
@@ -78,14 +78,14 @@ def _settings(module: torch.nn.Module) -> dict[str, Any]:
 def _mixtral_settings() -> dict[str, Any]:
     """From the installed release, so that a flag newer than this code has its plain value too."""
     with torch.device("meta"):
-        return _settings(MixtralExperts(MixtralConfig()))
+        return settings_of(MixtralExperts(MixtralConfig()))
 
 
 def _interface(forward: Any) -> Any:
     return inspect.getclosurevars(forward).nonlocals.get("experts_interface")
 
 
-def _why_not_now(module: Any) -> str | None:
+def why_not_now(module: Any) -> str | None:
     """What a user may well change after `enable`."""
     name = module.config._experts_implementation
     if name != "eager" and name not in _SHARED_EXPERTS:
@@ -97,13 +97,13 @@ def why_experts_left(module: Any) -> str | None:
     """They must differ from Mixtral's in nothing but their sizes."""
     forward, known = type(module).forward, MixtralExperts.forward
     if "forward" in vars(module):
-        return _REPLACED
+        return REPLACED
     if not same_code(forward, known) or _interface(forward) is not _interface(known):
         return f"{type(module).__name__} has a forward of its own"
     eager = module.config._experts_implementation == "eager"
     if eager and not same_code(forward.__wrapped__, known.__wrapped__):
         return "its eager implementation is not known"
-    plain, settings = _mixtral_settings(), _settings(module)
+    plain, settings = _mixtral_settings(), settings_of(module)
     unknown = {*module._parameters, *module._buffers, *module._modules} - {"act_fn"}
     unknown ^= {"gate_up_proj", "down_proj"}
     unknown |= {key for key, value in plain.items() if settings.get(key) != value}
@@ -113,24 +113,34 @@ def why_experts_left(module: Any) -> str | None:
     if unknown:
         return f"it differs from plain SwiGLU experts in {', '.join(sorted(unknown))}"
     limits = map(calls.weight_limit, (module.gate_up_proj, module.down_proj))
-    return _why_not_now(module) or next(filter(None, limits), None)
+    return why_not_now(module) or next(filter(None, limits), None)
 
 
 def _why_not_experts(
-    module: Any, x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor
+    module: Any, x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, scales: dict[str, Any]
 ) -> str | None:
     if x.dim() != 2 or ids.dim() != 2 or ids.shape != weights.shape or len(ids) != len(x):
         return "it takes a row of experts and of their weights for each token"
-    operands = x, module.gate_up_proj, module.down_proj
-    return _why_not_now(module) or calls.why_not(*operands, others=(ids, weights))
+    matrices = module.gate_up_proj, module.down_proj
+    if scales:
+        others = ids, weights, *matrices, *scales.values()
+        return why_not_now(module) or calls.why_not(x, others=others)
+    return why_not_now(module) or calls.why_not(x, *matrices, others=(ids, weights))
 
 
 def experts_forward(module: Any, /, *positional: Any, **named: Any) -> torch.Tensor:
+    return run_experts(module, positional, named, {})
+
+
+def run_experts(
+    module: Any, positional: tuple[Any, ...], named: dict[str, Any], scales: dict[str, Any]
+) -> torch.Tensor:
+    """`scales` are those of FP8 weights, as `moe` names them."""
     by_name = _EXPERTS_ARGUMENTS[len(positional) :]
     reason: str | None = "the call has arguments that are not known"
     if len(positional) <= len(_EXPERTS_ARGUMENTS) and set(named) == set(by_name):
         x, ids, weights = *positional, *(named[name] for name in by_name)
-        reason = _why_not_experts(module, x, ids, weights)
+        reason = _why_not_experts(module, x, ids, weights, scales)
     if calls.goes_ahead("moe", module, reason):
-        return ops.moe(x, module.gate_up_proj, module.down_proj, ids, weights)
+        return ops.moe(x, module.gate_up_proj, module.down_proj, ids, weights, **scales)
     return type(module).forward(module, *positional, **named)

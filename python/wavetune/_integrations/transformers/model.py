@@ -10,8 +10,8 @@ from transformers.pytorch_utils import Conv1D
 
 from wavetune._core import InputError
 from wavetune._integrations.report import Report, is_strict
-from wavetune._integrations.transformers import attention, attention_call, calls, layers
-from wavetune._torch import dispatch
+from wavetune._integrations.transformers import attention, attention_call, calls, fp8, layers
+from wavetune._torch import dispatch, scales
 
 _FORWARDS = {"moe": layers.experts_forward, "swiglu": layers.mlp_forward}
 _KERNELS = {"linear": "gemm", "moe": "grouped_gemm", "swiglu": "swiglu"}
@@ -21,8 +21,10 @@ def _is_attention(module: torch.nn.Module) -> bool:
     return attention.uses_interface(module) or type(module).__name__.endswith("Attention")
 
 
-def _decide(module: torch.nn.Module) -> tuple[str, str | None] | None:
+def _decide(module: torch.nn.Module, dtype: torch.dtype) -> tuple[str, str | None] | None:
     """The op for this kind of module, and why it is left. Class names only fill the report."""
+    if op := fp8.op_of(module):
+        return op, fp8.why_left(module, dtype)
     if isinstance(module, torch.nn.Linear | Conv1D):
         return "linear", layers.why_linear_left(module)
     if hasattr(module, "_apply_gate") or type(module).__name__.endswith("Experts"):
@@ -37,11 +39,13 @@ def _decide(module: torch.nn.Module) -> tuple[str, str | None] | None:
     return None
 
 
-def _warm_up(taken: list[tuple[str, torch.nn.Module]]) -> None:
+def _warm_up(taken: list[tuple[str, torch.nn.Module]], model_dtype: torch.dtype) -> None:
     """Loads every CUDA kernel that these layers can pick, so that no call waits for a compile."""
     needed: set[tuple[int, torch.dtype, str, int | None]] = set()
     for op, module in taken:
         for weight in module.parameters():
+            if weight.dtype is scales.FP8:
+                weight = weight.new_empty(0, dtype=model_dtype)
             if calls.limit(weight) or calls.hopper_limit(weight.get_device()):
                 continue
             where = weight.get_device(), weight.dtype
@@ -69,18 +73,20 @@ def enable(model: Any, *, strict: bool | None = None) -> Any:
     disable(model)
     strict = is_strict() if strict is None else strict
     report = Report(f"{type(model).__name__} of transformers {transformers.__version__}")
-    taken = []
+    taken, dtype = [], model.dtype
     for name, module in model.named_modules():
-        if (decision := _decide(module)) and report.add(decision[0], name, decision[1]):
+        if (decision := _decide(module, dtype)) and report.add(decision[0], name, decision[1]):
             taken.append((decision[0], module))
     if not all(weight.is_cuda for weight in model.parameters()):
         report.notes.append("Layers run in PyTorch for as long as their weights are not on a GPU.")
     report.publish(logging.getLogger("wavetune").warning, strict)
 
-    _warm_up(taken)
+    _warm_up(taken, dtype)
     for op, module in taken:
         setattr(module, calls.STRICT, strict)
-        if op == "linear":
+        if fp8.op_of(module):
+            module.forward = partial(fp8.FORWARDS[op], module)
+        elif op == "linear":
             module.__class__ = layers.Linear
         elif op == "attention":
             attention.take_over(module)
@@ -96,6 +102,6 @@ def disable(model: Any) -> Any:
         vars(module).pop(attention_call.MARK, None)
         if type(module) is layers.Linear:
             module.__class__ = torch.nn.Linear
-        elif getattr(module.forward, "func", None) in _FORWARDS.values():
+        elif getattr(module.forward, "func", None) in (*_FORWARDS.values(), *fp8.FORWARDS.values()):
             del module.forward
     return model
