@@ -10,7 +10,7 @@ check() {
   printf '== %s, %s\n%s\n' "$3" "$2" "$report"
   return $status
 }
-for kernel in GemmKernel GroupedKernel ExpertLayer Fp8 AttentionKernel; do
+for kernel in GemmKernel GroupedKernel ExpertLayer Fp8 Fp8Cache AttentionKernel; do
   for tool in memcheck synccheck initcheck racecheck; do check "$1" $tool $kernel & done
 done
 status=0

@@ -28,8 +28,13 @@ set_tests_properties(layers.violation PROPERTIES
 
 add_executable(faulty_kernel faults/faulty_kernel.cpp)
 target_link_libraries(faulty_kernel PRIVATE wavetune_cuda)
+file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
+list(FILTER emulator_sources EXCLUDE REGEX "/nvrtc.cpp$")
+add_library(emulator OBJECT ${emulator_sources})
+target_include_directories(emulator PRIVATE .)
+target_link_libraries(emulator PRIVATE wavetune_settings)
 add_library(fake_driver SHARED faults/fake_driver.cpp)
-target_link_libraries(fake_driver PRIVATE wavetune_settings)
+target_link_libraries(fake_driver PRIVATE wavetune_settings emulator)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake_driver)
 foreach(target faulty_kernel fake_driver)
   target_include_directories(${target} PRIVATE .)
@@ -52,6 +57,19 @@ add_executable(gpu_tests ${gpu_sources})
 target_link_libraries(gpu_tests PRIVATE wavetune_test_support)
 add_dependencies(gpu_tests rms_norm wavetune_cli faulty_kernel fake_driver)
 gtest_discover_tests(gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS gpu RESOURCE_LOCK gpu)
+
+# With this folder as the library path, kernels are compiled to PTX, which the fake driver runs.
+find_library(WAVETUNE_NVRTC libnvrtc.so.13 PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES lib64)
+if(WAVETUNE_NVRTC)
+  add_library(emulated_gpu SHARED emulator/nvrtc.cpp)
+  target_compile_definitions(emulated_gpu PRIVATE WAVETUNE_NVRTC="${WAVETUNE_NVRTC}")
+  target_link_libraries(emulated_gpu PRIVATE wavetune_settings ${CMAKE_DL_LIBS})
+  set_target_properties(emulated_gpu PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY emulated_gpu)
+  add_custom_command(TARGET emulated_gpu POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" -E create_symlink ../fake_driver/libcuda.so.1 emulated_gpu/libcuda.so.1
+    COMMAND "${CMAKE_COMMAND}" -E create_symlink libcuda.so.1 emulated_gpu/libcupti.so.13)
+  add_dependencies(gpu_tests emulated_gpu)
+endif()
 
 if(NOT WAVETUNE_PYTHON)
   return()

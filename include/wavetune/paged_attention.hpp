@@ -26,6 +26,8 @@ struct PagedBatch {
   std::int64_t max_kv_len = 0;
   /// How many keys a query sees at most, its own among them; 0 for no limit.
   std::int64_t window = 0;
+  /// Whether the keys and values are e4m3. The queries and the results are 16-bit either way.
+  bool fp8_cache = false;
 };
 
 /// [tokens, heads, head_dim]. Strides are in elements and multiples of 8; 0 means packed.
@@ -34,7 +36,7 @@ struct TokenStrides {
   std::int64_t head = 0;
 };
 
-/// [pages, page_size, kv_heads, head_dim], likewise.
+/// [pages, page_size, kv_heads, head_dim], likewise. In FP8 they are multiples of 16.
 struct CacheStrides {
   std::int64_t page = 0;
   std::int64_t token = 0;
@@ -75,6 +77,10 @@ struct PagedLayer {
   CacheStrides v_strides = {};
   /// In elements; 0 means packed.
   std::int64_t block_table_stride = 0;
+  /// For an FP8 cache: one float above 0 each, on the GPU, by which its numbers are multiplied.
+  /// Null stands for 1.
+  const float* k_scale = nullptr;
+  const float* v_scale = nullptr;
 };
 
 /// The config for batches of one size. It owns no GPU memory, and nothing in it synchronises, so
@@ -115,6 +121,7 @@ class PagedAttention {
   /// Picks the config. Starts nothing on the GPU.
   [[nodiscard]] PagedPlan plan(const PagedBatch& batch) const;
 
+  /// With fp8 it loads the kernels for an FP8 cache.
   void warm_up(std::int64_t head_dim = 128, DataType type = DataType::bf16) const;
 
  private:

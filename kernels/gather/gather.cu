@@ -22,7 +22,7 @@ __device__ inline float scale_of_row(const Job& job, const uint4* row) {
   }
   // Floats that are not negative are in the order of their bits.
   u32 bits = __reduce_max_sync(kAllLanes, __float_as_uint(most));
-  if (lane_index() == 0) of_warps[warp_index()] = bits;
+  if (lane_index() == 0) of_warps[threadIdx.x / kWarpThreads] = bits;
   __syncthreads();  // Each warp's largest is written before the others read it.
   for (const u32 other : of_warps) bits = max(bits, other);
   return EightValues::scale_of_row(__uint_as_float(bits), job.powers_of_two != 0);

@@ -11,49 +11,45 @@ __device__ inline int warp_row(int warp, int slab) {
   return ((kPingPong ? 0 : warp / 4 * kSlabs) + slab) * kSlabRows + warp % 4 * 16;
 }
 
-/// Calls change(sum, value) for each sum, with the value of its column of C. load(n) gives those of
-/// the even column n and of the next.
-template <typename Load, typename Change>
-__device__ inline void by_column(Sums& sums, const Problem& problem, Origin origin, int warp,
-                                 const Load& load, const Change& change) {
-  const auto pair_at = [&](int n) {
-    return n < problem.n - origin.n ? load(origin.n + n) : float2{};
-  };
+template <Element Type>
+__device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origin, int warp) {
+  const u16* bias = static_cast<const u16*>(problem.bias) + origin.n;
+  const int columns_left = problem.n - origin.n;
   if constexpr (kSwap) {
 #pragma unroll
     for (int half = 0; half < 2 * kSlabs; ++half) {
-      const float2 pair = pair_at(warp_row(warp, half / 2) + half % 2 * 8 + lane_index() / 8 * 2);
-      const float value = lane_index() / 4 % 2 == 0 ? pair.x : pair.y;
+      const int n = warp_row(warp, half / 2) + half % 2 * 8 + lane_index() / 4;
+      const float value = n < columns_left ? widen<Type>(bias[n]) : 0.0F;
 #pragma unroll
       for (int i = 0; i < kColumns / 4; ++i) {
-        change(sums[half / 2].d[i / 2 * 4 + half % 2 * 2 + i % 2], value);
+        sums[half / 2].d[i / 2 * 4 + half % 2 * 2 + i % 2] += value;
       }
     }
   } else {
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
-      const float2 pair = pair_at(j * 8 + lane_index() % 4 * 2);
+      const int n = j * 8 + lane_index() % 4 * 2;
+      const u32 pair = n < columns_left ? *reinterpret_cast<const u32*>(bias + n) : 0;
 #pragma unroll
       for (int i = 0; i < 4 * kSlabs; ++i) {
-        change(sums[i / 4].d[4 * j + i % 4], i % 2 == 0 ? pair.x : pair.y);
+        sums[i / 4].d[4 * j + i % 4] += widen<Type>(static_cast<u16>(pair >> i % 2 * 16));
       }
     }
   }
 }
 
-template <Element Type>
-__device__ inline void add_bias(Sums& sums, const Problem& problem, Origin origin, int warp) {
-  const auto load = [&](int n) {
-    const u32 pair = static_cast<const u32*>(problem.bias)[n / 2];
-    return float2{widen<Type>(static_cast<u16>(pair)), widen<Type>(static_cast<u16>(pair >> 16))};
-  };
-  by_column(sums, problem, origin, warp, load, [](float& sum, float value) { sum += value; });
-}
-
 __device__ inline void scale_channels(Sums& sums, const Problem& problem, Origin origin, int warp) {
-  const float* const scales = problem.scales.weights.data;
-  const auto load = [&](int n) { return float2{scales[n], scales[n + 1]}; };
-  by_column(sums, problem, origin, warp, load, [](float& sum, float value) { sum *= value; });
+  const float* const scales = problem.scales.weights.data + origin.n;
+  const int columns_left = problem.n - origin.n;
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; ++i) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const int n = kSwap ? warp_row(warp, slab) + i / 2 % 2 * 8 + lane_index() / 4
+                          : i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+      sums[slab].d[i] *= n < columns_left ? scales[n] : 0;
+    }
+  }
 }
 
 /// Writes one warp's 16 x 8 piece, whose corner is (row, column) of the tile.

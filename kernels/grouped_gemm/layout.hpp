@@ -55,11 +55,9 @@ struct Layout {
     return (slabs_per_consumer() + partials()) * block_m / 2;
   }
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 64; }
-  /// Registers move only between whole warpgroups, and one warp cannot gather a tall tile in time.
-  /// In FP8 a second warp copies the scales.
-  constexpr int producer_warps() const {
-    return moves_registers() || block_m > 64 ? 4 : fp8 ? 2 : 1;
-  }
+  /// Registers move only between whole warpgroups. Otherwise one warp is enough to produce, and in
+  /// FP8 a second copies the scales.
+  constexpr int producer_warps() const { return moves_registers() ? 4 : fp8 ? 2 : 1; }
   constexpr int threads() const { return consumers() * 128 + producer_warps() * 32; }
 
   /// Rows of the output that are staged at once, in one of a consumer's two buffers.

@@ -10,12 +10,14 @@ namespace paged_kernel {
 /// As in the dense kernel, each round starts this step's scores and the values of the step before,
 /// and the warpgroups take their turns at the tensor cores in a circle. Here a decode fills few
 /// rows of the tiles that the prompts of its batch need, so a warpgroup with no rows sits out.
+template <Element Type>
 class Consumer {
  public:
   __device__ Consumer(const Problem& problem, int warp) : problem_(problem), warp_(warp) {}
 
   __device__ void run() {
     if (!next_tile()) return;
+    key_scale_ = cache_scale(problem_.k_scale);
     if (warp_ / 4 == kConsumers - 1) pass_turn();
     while (tile_.steps > 0) {
       if (has_rows()) {
@@ -34,7 +36,7 @@ class Consumer {
   /// takes one turn, for its values.
   __device__ void work() {
     Destination destination = tile_.to;
-    start_rows(rows_, problem_, tile_, warp_);
+    start_rows<Type>(rows_, problem_, tile_, warp_);
     scores_.define();
     sums_.define();
     rings_.keys.wait_filled();
@@ -55,7 +57,7 @@ class Consumer {
       pass_turn();
 
       const RowState finished[2] = {rows_[0], rows_[1]};
-      if (starts_tile) start_rows(rows_, problem_, tile_, warp_);
+      if (starts_tile) start_rows<Type>(rows_, problem_, tile_, warp_);
       wgmma_wait<1>();
       weigh_scores();
       // This passes at once, but its branch stops the assembler from moving the wait for the second
@@ -64,7 +66,7 @@ class Consumer {
       finish_values();
       round_weights();
       if (starts_tile) {
-        store_rows(sums_, finished, problem_, destination, warp_);
+        store_rows<Type>(sums_, finished, problem_, destination, warp_);
         destination = tile_.to;
       } else {
         rescale_sums();
@@ -77,7 +79,7 @@ class Consumer {
     start_values(keep_sums);
     pass_turn();
     finish_values();
-    store_rows(sums_, rows_, problem_, destination, warp_);
+    store_rows<Type>(sums_, rows_, problem_, destination, warp_);
   }
 
   __device__ bool has_rows() const {
@@ -122,9 +124,9 @@ class Consumer {
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < HEAD_DIM; k += 16) {
-      scores_.multiply<kElement>(
-          queries.plus_bytes(k / kBoxK * kQueryBytes / kBoxes + k % kBoxK * 2),
-          keys.plus_bytes(k / kBoxK * kKeyBytes / kBoxes + k % kBoxK * 2), k > 0 ? 1 : 0);
+      scores_.multiply<Type>(queries.plus_bytes(k / kBoxK * kQueryBytes / kBoxes + k % kBoxK * 2),
+                             keys.plus_bytes(k / kBoxK * kKeyBytes / kBoxes + k % kBoxK * 2),
+                             k > 0 ? 1 : 0);
     }
     wgmma_commit();
   }
@@ -137,8 +139,8 @@ class Consumer {
     wgmma_begin();
 #pragma unroll
     for (int key = 0; key < BLOCK_N; key += 16) {
-      multiply_fragments<kElement>(sums_, &weights_[key / 4], values.plus_bytes(key * kBoxRowBytes),
-                                   key > 0 ? 1 : keep_sums);
+      multiply_fragments<Type>(sums_, &weights_[key / 4], values.plus_bytes(key * kBoxRowBytes),
+                               key > 0 ? 1 : keep_sums);
     }
     wgmma_commit();
   }
@@ -154,11 +156,12 @@ class Consumer {
     scores_.pin();
     rings_.keys.finish_stage();
     if (--tile_.steps == 0) rings_.queries.finish_stage();
-    cap_and_mask(scores_, problem_, tile_, warp_);
+    cap_and_mask(scores_, problem_, tile_, warp_, key_scale_);
+    const float scale = problem_.scale * (problem_.cap_scale != 0 ? 1 : key_scale_);
     tile_.last_seen += BLOCK_N;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      factors_[half] = weigh(scores_, half, rows_[half], problem_.scale);
+      factors_[half] = weigh(scores_, half, rows_[half], scale);
     }
     scores_.pin();
   }
@@ -166,7 +169,7 @@ class Consumer {
   __device__ void round_weights() {
 #pragma unroll
     for (int i = 0; i < BLOCK_N / 4; ++i) {
-      weights_[i] = pack<kElement>(scores_.d[2 * i], scores_.d[2 * i + 1]);
+      weights_[i] = pack<Type>(scores_.d[2 * i], scores_.d[2 * i + 1]);
       asm volatile("" : "+r"(weights_[i])::"memory");  // Done here, not between the products.
     }
   }
@@ -199,6 +202,7 @@ class Consumer {
 
   const Problem& problem_;
   int warp_;
+  float key_scale_;
   Rings rings_;
   Tile tile_;
   RowState rows_[2];

@@ -23,6 +23,7 @@ __device__ inline void transpose_words(u32 (&words)[4]) {
 }
 
 /// Shuffles make each store 16 bytes wide, which leaves all shared memory to the stages.
+template <Element Type>
 __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
                                   const Problem& problem, Destination to, int warp) {
 #pragma unroll
@@ -30,7 +31,7 @@ __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
     if (warp * 16 + half * 8 >= to.rows) return;
     const int row = row_of(warp, half);
     const float weight = rows[half].total_weight();
-    const float inverse = inverse_or_zero(weight);
+    const float inverse = inverse_or_zero(weight) * cache_scale(problem.v_scale);
     u16* first = static_cast<u16*>(problem.out) + problem.offset_of(to.first_token, to.head, row);
     if (to.slot != kWhole) {
       const int index = to.slot * BLOCK_M + row;
@@ -45,7 +46,7 @@ __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float* const pair = &sums.d[column / 2 + i * 4 + half * 2];
-        words[i] = pack<kElement>(pair[0] * inverse, pair[1] * inverse);
+        words[i] = pack<Type>(pair[0] * inverse, pair[1] * inverse);
       }
       transpose_words(words);
       store_if(row < to.rows, first + first_feature(column / kBoxK) + column % kBoxK,

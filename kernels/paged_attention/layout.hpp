@@ -80,24 +80,38 @@ struct Layout {
   int head_dim;
   /// With 2, a tile's first product follows the last one's without a gap.
   int query_stages;
+  /// Whether the cache is e4m3. The `stages` then hold its pages, and one more warpgroup widens
+  /// them into the two stages that the consumers read.
+  bool fp8;
 
+  constexpr int wide_stages() const { return fp8 ? 2 : stages; }
+  constexpr int narrow_stages() const { return fp8 ? stages : 0; }
   constexpr int consumers() const { return block_m / sm90::kSlabRows; }
   /// For the output, the scores and the weights of the step before.
   constexpr int matrix_registers() const { return head_dim / 2 + block_n / 2 + block_n / 4; }
   /// Registers move only between whole warpgroups; otherwise three warps are enough to produce.
-  constexpr bool moves_registers() const { return consumers() > 1; }
-  constexpr int threads() const { return consumers() * 128 + (moves_registers() ? 128 : 96); }
+  constexpr bool moves_registers() const { return consumers() > 1 || fp8; }
+  constexpr int threads() const {
+    return consumers() * 128 + (fp8 ? 256 : moves_registers() ? 128 : 96);
+  }
 
   /// A tile of queries, keys or values lies in this many boxes of 64 features.
   constexpr int boxes() const { return (head_dim + sm90::kBoxK - 1) / sm90::kBoxK; }
   constexpr int query_bytes() const { return block_m * boxes() * sm90::kBoxRowBytes; }
   constexpr int key_bytes() const { return block_n * boxes() * sm90::kBoxRowBytes; }
+  constexpr int narrow_bytes() const { return block_n * head_dim; }
 
   constexpr int keys_offset() const { return query_stages * query_bytes(); }
-  constexpr int values_offset() const { return keys_offset() + stages * key_bytes(); }
-  constexpr int tiles_offset() const { return values_offset() + stages * key_bytes(); }
+  constexpr int values_offset() const { return keys_offset() + wide_stages() * key_bytes(); }
+  constexpr int narrow_offset() const { return values_offset() + wide_stages() * key_bytes(); }
+  constexpr int tiles_offset() const {
+    return narrow_offset() + 2 * narrow_stages() * narrow_bytes();
+  }
   constexpr int barrier_offset() const { return tiles_offset() + query_stages * int{sizeof(Tile)}; }
-  constexpr int shared_bytes() const { return barrier_offset() + (query_stages + 2 * stages) * 16; }
+  constexpr int narrow_barrier_offset() const {
+    return barrier_offset() + (query_stages + 2 * wide_stages()) * 16;
+  }
+  constexpr int shared_bytes() const { return narrow_barrier_offset() + 2 * narrow_stages() * 16; }
 };
 
 /// Where results go. A tile's rows are `pack` heads for each of its tokens.
@@ -152,6 +166,13 @@ struct Problem : Results {
   float scale;
   /// Whether L2 may drop first the keys that only one tile reads.
   int evict;
+
+  // Only a kernel for an FP8 cache reads the rest.
+  /// Whether the queries and the results are fp16, and not bf16.
+  int half;
+  /// Null stands for 1.
+  const float* k_scale;
+  const float* v_scale;
 };
 
 }  // namespace paged_kernel

@@ -6,6 +6,12 @@
 
 namespace paged_kernel {
 
+/// One box of an FP8 cache has all features.
+constexpr int kPageBoxes = kFp8 ? 1 : kBoxes;
+constexpr int kPageRowBytes = kFp8 ? HEAD_DIM : kBoxRowBytes;
+
+__device__ constexpr int first_in_page(int box) { return kFp8 ? 0 : first_feature(box); }
+
 template <typename Action>
 __device__ inline void for_each_job(const Problem& problem, const Action& action) {
 #pragma unroll 1
@@ -54,14 +60,14 @@ __device__ inline void produce_queries(const BoxMaps& maps, const Problem& probl
 
 /// For a whole warp, and for keys or values. Each lane looks up the page of one box, which serves
 /// several steps at once. TMA gives zeros for a page that the cache does not have.
-__device__ inline void produce_pages(const TensorMap& map, int offset, KeyRing ring,
+__device__ inline void produce_pages(const TensorMap& map, int offset, PageRing ring,
                                      const Problem& problem) {
   const int boxes = problem.step_boxes;
   const int lane_step = lane_index() / boxes;
   const int lane_key =
       (lane_index() - lane_step * boxes) * problem.box_tokens - lane_step * BLOCK_N;
   const int steps_at_once = kWarpThreads / boxes;
-  const int box_bytes = problem.box_tokens * kBoxRowBytes;
+  const int box_bytes = problem.box_tokens * kPageRowBytes;
   for_each_job(problem, [&](const Job& job) {
     const int head = static_cast<int>(static_cast<u32>(job.head) / problem.group);
     const int* const pages = problem.block_table + job.sequence * problem.block_table_stride;
@@ -86,17 +92,17 @@ __device__ inline void produce_pages(const TensorMap& map, int offset, KeyRing r
         // No lane still waits when the stage is next released, so none can miss a phase.
         __syncwarp();
         Barrier filled{};
-        if (elect_one()) filled = ring.announce(count * box_bytes * kBoxes);
+        if (elect_one()) filled = ring.announce(count * box_bytes * kPageBoxes);
 #pragma unroll 1
         for (int i = first; i < first + count; ++i) {
           const int box_page = __shfl_sync(kAllLanes, page, first_lane + i);
           const int box_token = __shfl_sync(kAllLanes, token, first_lane + i);
           if (elect_one()) {
 #pragma unroll
-            for (int box = 0; box < kBoxes; ++box) {
-              load_box(shared_base() + offset + ring.stage() * kKeyBytes +
+            for (int box = 0; box < kPageBoxes; ++box) {
+              load_box(shared_base() + offset + ring.stage() * kPageStageBytes +
                            box * BLOCK_N * kBoxRowBytes + i * box_bytes,
-                       map, {first_feature(box), head, box_token, box_page}, filled, policy);
+                       map, {first_in_page(box), head, box_token, box_page}, filled, policy);
             }
           }
         }
@@ -123,8 +129,8 @@ __device__ inline void prefetch_first_step(const TensorMap& map, const Problem& 
     const int page = __ldcg(problem.block_table + sequence * problem.block_table_stride + index);
     const int token = static_cast<int>(key - index * problem.page_tokens);
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box)
-      prefetch_box(map, {first_feature(box), head, token, page});
+    for (int box = 0; box < kPageBoxes; ++box)
+      prefetch_box(map, {first_in_page(box), head, token, page});
   }
   __syncwarp();
 }

@@ -33,6 +33,13 @@ class Pipeline {
     }
   }
 
+  /// The same position in the ring whose barriers lie `rings` rings after this one's.
+  __device__ Pipeline later_ring(int rings) const {
+    Pipeline later = *this;
+    later.barriers_ += rings * 2 * Stages * Barrier::kBytes;
+    return later;
+  }
+
   /// Consumer: passes over stages that are another consumer's.
   __device__ void skip(u32 stages) {
     const u32 laps = (stage_ + stages) / Stages;

@@ -15,6 +15,11 @@ inline DataType operand_type(DataType type, const Scales& weights) {
 
 inline std::int64_t blocks_in(std::int64_t length) { return ceil_div(length, sm90::kScaleBlock); }
 
+/// What the tuner's harnesses give their results in.
+inline DataType result_type(DataType operands) {
+  return operands == DataType::fp8 ? DataType::bf16 : operands;
+}
+
 /// The tuner's check of an FP8 config. The tensor cores' own error stays a few times below it, also
 /// where a row's random scales are large.
 constexpr double kFp8Tolerance = 2e-2;

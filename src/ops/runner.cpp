@@ -104,7 +104,12 @@ const CompiledKernel& Runner::helper(std::size_t index, DataType type) {
 void Runner::warm_up(DataType type, const Config& given) {
   const Config wanted = op_.target(device_, given).traits;
   std::vector<Kernel*> kernels;
-  for (Kernel& kernel : helpers_[op_.type_index(type)]) kernels.push_back(&kernel);
+  op_.type_index(type);
+  for (std::size_t i = 0; i < op_.types.size(); ++i) {
+    // The helpers of an FP8 call are in the type of its results, which may be any.
+    if (op_.types[i] != type && type != DataType::fp8) continue;
+    for (Kernel& kernel : helpers_[i]) kernels.push_back(&kernel);
+  }
   for (Choices& choices : choices_) {
     const auto differs = [&](const Config::Entry& trait) {
       return given.find(trait.first) != nullptr &&

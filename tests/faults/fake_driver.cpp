@@ -1,28 +1,42 @@
-// A libcuda.so.1 with no GPU behind it. It computes nothing, but it fails as the real one does: a
-// stray access ruins the context for good, a spinning kernel blocks whatever waits for it, memory
-// runs out, and a forked child cannot use a driver that its parent started.
+// A libcuda.so.1 with no GPU behind it. It fails as the real one does: a stray access ruins the
+// context for good, a spinning kernel blocks whatever waits for it, memory runs out, and a forked
+// child cannot use a driver that its parent started. A cubin computes nothing; PTX is emulated.
 
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <map>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "cuda/driver.hpp"
+#include "emulator/kernel.hpp"
+#include "emulator/tensor_map.hpp"
 #include "faults/flaw.hpp"
 
 namespace {
 
 using wavetune::detail::LaunchConfig;
+namespace emulator = wavetune::emulator;
 
+constexpr int kInvalidValue = 1;
 constexpr int kOutOfMemory = 2;
 constexpr int kNotInitialised = 3;
 constexpr int kIllegalAddress = 700;
 constexpr std::size_t kTotalBytes = std::size_t{4} << 30;
+constexpr std::size_t kGuardBytes = 1 << 16;
+
+struct Module {
+  std::string name;
+  std::string ptx;
+  std::shared_ptr<const emulator::Kernel> kernel;
+};
 
 using Graph = std::vector<std::function<void()>>;
 
@@ -62,6 +76,30 @@ int copy(void* to, const void* from, std::size_t bytes) {
 template <typename Value>
 Value argument(const void* const* arguments, int index) {
   return *static_cast<const Value*>(arguments[index]);
+}
+
+/// An allocation ends just before pages that cannot be touched.
+std::size_t padding_before(std::size_t bytes) { return -bytes % kGuardBytes / 256 * 256; }
+std::size_t mapped_bytes(std::size_t bytes) { return bytes + -bytes % kGuardBytes + kGuardBytes; }
+
+std::function<void()> emulated(Module& module, const LaunchConfig& launch,
+                               const void* const* arguments) {
+  constexpr int kClusterDimensions = 4;
+  if (!module.kernel) module.kernel = std::make_shared<emulator::Kernel>(module.ptx, module.name);
+  const auto [x, y, z] = launch.grid;
+  emulator::Geometry geometry{{x, y, z}, launch.block.x, 1, launch.shared_bytes};
+  for (const auto& attribute : std::span(launch.attributes, launch.attribute_count)) {
+    if (attribute.id == kClusterDimensions) geometry.cluster_blocks = attribute.value[0];
+  }
+  return
+      [=, name = module.name, kernel = module.kernel, variables = module.kernel->bind(arguments)] {
+        try {
+          kernel->run(geometry, variables);
+        } catch (const std::exception& error) {
+          std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
+          gpu().ruined = true;
+        }
+      };
 }
 
 }  // namespace
@@ -106,14 +144,16 @@ int cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
 int cuMemAlloc_v2(void** data, std::size_t bytes) {
   if (bytes > gpu().free_bytes) return kOutOfMemory;
   gpu().free_bytes -= bytes;
-  *data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-               -1, 0);
+  auto* const pages = static_cast<char*>(mmap(nullptr, mapped_bytes(bytes), PROT_NONE,
+                                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  mprotect(pages, mapped_bytes(bytes) - kGuardBytes, PROT_READ | PROT_WRITE);
+  *data = pages + padding_before(bytes);
   return give(&gpu().allocations[*data], bytes);
 }
 int cuMemFree_v2(void* data) {
   const std::size_t bytes = gpu().allocations.extract(data).mapped();
   gpu().free_bytes += bytes;
-  return munmap(data, bytes);
+  return munmap(static_cast<char*>(data) - padding_before(bytes), mapped_bytes(bytes));
 }
 int cuMemHostAlloc(void** data, std::size_t bytes, unsigned) { return cuMemAlloc_v2(data, bytes); }
 int cuMemFreeHost(void* data) { return cuMemFree_v2(data); }
@@ -124,13 +164,15 @@ int cuMemsetD8_v2(void* to, unsigned char value, std::size_t bytes) {
   return 0;
 }
 
-int cuModuleLoadData(void** module, const void*) { return give(module, new std::string); }
-int cuModuleUnload(void* module) {
-  delete static_cast<std::string*>(module);
+int cuModuleLoadData(Module** module, const char* image) {
+  return give(module, new Module{.ptx = image[0] == '/' ? image : ""});
+}
+int cuModuleUnload(Module* module) {
+  delete module;
   return 0;
 }
-int cuModuleGetFunction(void** function, void* module, const char* name) {
-  *static_cast<std::string*>(module) = name;
+int cuModuleGetFunction(Module** function, Module* module, const char* name) {
+  module->name = name;
   return give(function, module);
 }
 int cuFuncGetAttribute(int* value, int, void*) { return give(value, 16); }
@@ -141,11 +183,19 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, std::si
 int cuOccupancyMaxActiveClusters(int* clusters, void*, const LaunchConfig*) {
   return give(clusters, 32);
 }
-int cuTensorMapEncodeTiled() { return 0; }
+int cuTensorMapEncodeTiled(emulator::TensorMap* map, int type, unsigned rank, std::byte* data,
+                           const std::uint64_t* lengths, const std::uint64_t* stride_bytes,
+                           const unsigned* box, const unsigned*, int, int swizzle, int, int) {
+  *map = {.data = data, .stride_bytes = {1U << type}, .rank = rank, .swizzles = swizzle != 0};
+  std::copy_n(stride_bytes, rank - 1, &map->stride_bytes[1]);
+  std::copy_n(lengths, rank, map->lengths.begin());
+  std::copy_n(box, rank, map->box.begin());
+  return map->valid() ? 0 : kInvalidValue;
+}
 
-int cuLaunchKernelEx(const LaunchConfig* launch, void* function, const void* const* arguments,
+int cuLaunchKernelEx(const LaunchConfig* launch, Module* function, const void* const* arguments,
                      void**) {
-  const auto& name = *static_cast<std::string*>(function);
+  const std::string& name = function->name;
   std::function<void()> effect = [] {};
   if (name == "wavetune_marker" || name == "wavetune_stamp") {
     using Word = std::uint64_t;
@@ -163,6 +213,8 @@ int cuLaunchKernelEx(const LaunchConfig* launch, void* function, const void* con
       gpu().ruined = flaw == Flaw::strays;
       gpu().spinning = flaw == Flaw::spins;
     };
+  } else if (!function->ptx.empty() && name != "wavetune_hold") {
+    effect = emulated(*function, *launch, arguments);
   }
   const auto run = [effect, blocks = launch->grid.x] {
     // Launches are queued, so neither kind of trouble shows here.

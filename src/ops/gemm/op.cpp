@@ -37,7 +37,7 @@ void reference(const Shape& shape, HostBuffers& buffers) {
 CudaKernel harness(const Target& target) {
   const DataType operands = target.type;
   const bool fp8 = operands == DataType::fp8;
-  const DataType type = fp8 ? DataType::bf16 : operands;
+  const DataType type = result_type(operands);
   CudaKernel kernel;
   kernel.buffers = [=](const Shape& shape) {
     const auto [m, n, k] = std::array{shape[0], shape[1], shape[2]};

@@ -86,8 +86,7 @@ std::array<GroupedGemmArguments, 2> products_of(const MoeArguments& x) {
 /// tiles it would double the product's time, so a kernel of its own does it.
 bool gathers_in_product(const MoeArguments& x) {
   constexpr std::int64_t kMostElements = std::int64_t{8} << 32;
-  static const char* const kRows = std::getenv("WAVETUNE_EXP_ROWS");
-  return !is_fp8(x) && x.tokens * x.top_k <= (kRows ? std::atoi(kRows) : 4) * x.experts &&
+  return !is_fp8(x) && x.tokens * x.top_k <= 4 * x.experts &&
          stride_or(x.ldx, x.hidden) < kMostElements / x.tokens;
 }
 

@@ -77,7 +77,7 @@ DefaultRule default_rule(const Target& target) {
 CudaKernel harness(const Target& target) {
   const DataType operands = target.type;
   const bool fp8 = operands == DataType::fp8;
-  const DataType type = fp8 ? DataType::bf16 : operands;
+  const DataType type = result_type(operands);
   CudaKernel kernel;
   kernel.buffers = [=](const Shape& shape) {
     const GroupedGemmArguments x = size_of(shape);

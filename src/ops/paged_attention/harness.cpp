@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "cuda/memory.hpp"
+#include "ops/fp8.hpp"
 #include "ops/paged_attention/family.hpp"
 #include "ops/paged_attention/op.hpp"
 #include "ops/reference.hpp"
@@ -35,7 +36,8 @@ struct Paging : TypicalLengths {
   std::vector<std::int64_t> first_page;
 };
 
-std::vector<Buffer> buffers(const Shape& shape, DataType type) {
+std::vector<Buffer> buffers(const Shape& shape, DataType cache) {
+  const DataType type = result_type(cache);
   validate_paged_batch(paged_batch(shape));
   const auto paging = std::make_shared<const Paging>(shape);
   const PagedBatch& x = paging->batch;
@@ -47,8 +49,8 @@ std::vector<Buffer> buffers(const Shape& shape, DataType type) {
                   [=](std::int64_t i) { return static_cast<double>(value(i)); }};
   };
   return {{Buffer::Role::input, type, queries},
-          {Buffer::Role::weights, type, keys},
-          {Buffer::Role::weights, type, keys},
+          {Buffer::Role::weights, cache, keys},
+          {Buffer::Role::weights, cache, keys},
           {Buffer::Role::output, type, queries},
           indices(x.sequences * paging->columns,
                   [=](std::int64_t i) {
@@ -97,16 +99,17 @@ class Launcher {
  public:
   explicit Launcher(const Target& target)
       : target_(target),
-        base_{.head_dim = static_cast<int>(target.traits.at("head_dim"))},
+        base_{.head_dim = static_cast<int>(target.traits.at("head_dim")),
+              .fp8 = target.type == DataType::fp8},
         scheduler_(paged_schedule_program()),
-        merge_(paged_merge_program(target.type)) {}
+        merge_(paged_merge_program(result_type(target.type))) {}
 
   void operator()(const Launch& call) {
     if (call.shape != shape_) {
       shape_ = call.shape;
-      paging_.emplace(shape_);
+      const bool fp8 = paging_.emplace(shape_).batch.fp8_cache = target_.type == DataType::fp8;
       for (auto& [variant, slot] : slots_) slot.launch.reset();
-      for (const PagedVariant& variant : paged_space(target_.device, base_.head_dim))
+      for (const PagedVariant& variant : paged_space(target_.device, base_.head_dim, fp8))
         scheduled(variant, call);
     }
     const Slot& slot = scheduled(base_.with(call.config), call);
@@ -121,7 +124,7 @@ class Launcher {
                                 .page_size = kPageSize,
                                 .schedule = slot.schedule.data(),
                                 .workspace = workspace_.data(),
-                                .type = target_.type},
+                                .type = result_type(target_.type)},
                                call.stream);
   }
 
@@ -186,7 +189,7 @@ CudaKernel paged_harness(const Target& target) {
                            {5, 200, 7, 1, head_dim, 150, 533, 0},
                            {70, 140, 4, 4, head_dim, 70, 300, 0}},
           // The softmax's weights are rounded to the element type before they meet the values.
-          .tolerance = 8 * traits_of(target.type).epsilon};
+          .tolerance = 8 * traits_of(result_type(target.type)).epsilon};
 }
 
 }  // namespace wavetune::detail

@@ -32,11 +32,12 @@ CacheStrides filled(CacheStrides given, const PagedBatch& batch, std::int64_t pa
 }
 
 void validate_tensor(const char* name, const void* data,
-                     std::initializer_list<std::int64_t> strides) {
+                     std::initializer_list<std::int64_t> strides, int multiple = kSideMultiple) {
   validate_array(name, data);
   for (const std::int64_t stride : strides) {
-    if (stride < 0 || stride > kLongestStride || stride % kSideMultiple != 0) {
-      reject("the strides of {} must be multiples of 8 from 0 to below 2^39, not {}", name, stride);
+    if (stride < 0 || stride > kLongestStride || stride % multiple != 0) {
+      reject("the strides of {} must be multiples of {} from 0 to below 2^39, not {}", name,
+             multiple, stride);
     }
   }
 }
@@ -63,13 +64,13 @@ int heads_in_a_tile(const PagedBatch& batch, int block_m) {
 
 /// In units of 10 ns on an H100, scaled from a tile of 128 rows, keys and features. Only the
 /// balance between the blocks depends on them.
-paged_kernel::Costs costs_of(const PagedVariant& variant) {
+paged_kernel::Costs costs_of(const PagedVariant& variant, int cache_bytes) {
   const auto scaled = [](int cost, int rows, int columns) { return cost * rows * columns >> 14; };
   // The softmax takes as long at any head size.
   const int features = (variant.head_dim + 32) * 128 / 160;
   return {.step = scaled(85, variant.block_n, features),
           .slab = scaled(50, variant.block_n, features),
-          .fetch = scaled(260, variant.block_n, variant.head_dim),
+          .fetch = scaled(130 * cache_bytes, variant.block_n, variant.head_dim),
           .tile = 30,
           .tile_slab = scaled(90, 128, variant.head_dim),
           .cutting = 200 + scaled(400, variant.block_m, variant.head_dim)};
@@ -82,8 +83,9 @@ TensorMap cache_map(const void* data, CacheStrides given, const PagedBatch& batc
   // another head, which another SM reads at another time.
   const bool paired = layer.v_cache == static_cast<const std::byte*>(layer.k_cache) + 128;
   const int fetch_bytes = paired ? 256 : 128;
-  return make_tensor_map(data, layer.type,
-                         {{batch.head_dim, 1, sm90::kBoxK},
+  const int features = batch.fp8_cache ? static_cast<int>(batch.head_dim) : sm90::kBoxK;
+  return make_tensor_map(data, cache_type(batch, layer),
+                         {{batch.head_dim, 1, features},
                           {batch.kv_heads, strides.head, 1},
                           {layer.page_size, strides.token, box_tokens},
                           {layer.pages, strides.page, 1}},
@@ -128,8 +130,14 @@ void validate_paged_layer(const PagedBatch& batch, const PagedLayer& x) {
   const CacheStrides v = filled(x.v_strides, batch, x.page_size);
   validate_tensor("q", x.q, {x.q_strides.token, x.q_strides.head});
   validate_tensor("out", x.out, {x.out_strides.token, x.out_strides.head});
-  validate_tensor("k_cache", x.k_cache, {k.page, k.token, k.head});
-  validate_tensor("v_cache", x.v_cache, {v.page, v.token, v.head});
+  const int unit = 16 / element_bytes(cache_type(batch, x));
+  validate_tensor("k_cache", x.k_cache, {k.page, k.token, k.head}, unit);
+  validate_tensor("v_cache", x.v_cache, {v.page, v.token, v.head}, unit);
+  if (!batch.fp8_cache && (x.k_scale != nullptr || x.v_scale != nullptr)) {
+    reject("k_scale and v_scale are for an FP8 cache, and the batch does not set fp8_cache");
+  }
+  validate_address("k_scale", x.k_scale, 4);
+  validate_address("v_scale", x.v_scale, 4);
   validate_array("block_table", x.block_table, 4);
   validate_array("schedule", x.schedule);
   validate_array("workspace", x.workspace);
@@ -145,7 +153,8 @@ PagedLaunch::PagedLaunch(const Device& device, const PagedVariant& variant, cons
   const int pack = heads_in_a_tile(batch, variant.block_m);
   const auto packs = static_cast<int>(batch.heads / pack);
 
-  const std::int64_t key_bytes = batch.kv_heads * batch.head_dim * 4;
+  const int cache_bytes = batch.fp8_cache ? 1 : 2;
+  const std::int64_t key_bytes = batch.kv_heads * batch.head_dim * 2 * cache_bytes;
   scheduling_ = {.sequences = static_cast<int>(batch.sequences),
                  .tokens = static_cast<int>(batch.tokens),
                  .window = static_cast<int>(
@@ -157,7 +166,7 @@ PagedLaunch::PagedLaunch(const Device& device, const PagedVariant& variant, cons
 
                  .blocks = std::min(device.sms, paged_kernel::kMostBlocks),
                  .cached_keys = static_cast<int>(device.l2_bytes / key_bytes),
-                 .costs = costs_of(variant)};
+                 .costs = costs_of(variant, cache_bytes)};
 }
 
 std::int64_t PagedLaunch::most_tiles() const {
@@ -227,7 +236,11 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
   problem.cap_scale = capped ? static_cast<float>(scale / x.soft_cap) : 0;
   problem.scale = static_cast<float>((capped ? x.soft_cap : scale) * std::numbers::log2e);
   // Not where neighbouring heads share lines, as packed ones of size 96 do.
-  problem.evict = filled(x.k_strides, batch_, x.page_size).head % sm90::kBoxK == 0 ? 1 : 0;
+  const int line = sm90::kBoxRowBytes / element_bytes(cache_type(batch_, x));
+  problem.evict = filled(x.k_strides, batch_, x.page_size).head % line == 0 ? 1 : 0;
+  problem.half = x.type == DataType::fp16 ? 1 : 0;
+  problem.k_scale = x.k_scale;
+  problem.v_scale = x.v_scale;
 
   const int plain_keys = problem.window - problem.tile_tokens - variant_.block_n + 2;
   problem.plain_keys = capped ? 0 : std::max(plain_keys, 0);

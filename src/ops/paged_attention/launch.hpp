@@ -15,6 +15,10 @@ void validate_paged_layer(const PagedBatch& batch, const PagedLayer& layer);
 
 inline bool is_empty(const PagedBatch& batch) { return batch.sequences == 0 || batch.tokens == 0; }
 
+inline DataType cache_type(const PagedBatch& batch, const PagedLayer& layer) {
+  return batch.fp8_cache ? DataType::fp8 : layer.type;
+}
+
 /// How one variant runs batches of one size.
 class PagedLaunch {
  public:

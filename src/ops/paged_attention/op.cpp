@@ -1,5 +1,6 @@
 #include "ops/paged_attention/op.hpp"
 
+#include "ops/fp8.hpp"
 #include "ops/operands.hpp"
 #include "ops/paged_attention/family.hpp"
 #include "ops/parameters.hpp"
@@ -31,6 +32,7 @@ OpCall call(const std::string& name, Action action) {
                                WAVETUNE_FIELD(max_q_len),
                                WAVETUNE_FIELD(max_kv_len),
                                WAVETUNE_FIELD(window),
+                               WAVETUNE_FIELD(fp8_cache),
                                WAVETUNE_FIELD(config),
                                WAVETUNE_FIELD(query_starts),
                                WAVETUNE_FIELD(kv_lens),
@@ -49,6 +51,8 @@ OpCall call(const std::string& name, Action action) {
                                WAVETUNE_FIELD(type),
                                WAVETUNE_FIELD(scale),
                                WAVETUNE_FIELD(soft_cap),
+                               WAVETUNE_FIELD(k_scale),
+                               WAVETUNE_FIELD(v_scale),
                                WAVETUNE_FIELD(sinks),
                                WAVETUNE_FIELD(sinks_type),
                                WAVETUNE_FIELD(q_strides.token),
@@ -82,25 +86,29 @@ Variant variant(const Config& config, const Config& traits) {
 }
 
 std::vector<Config> space(const Target& target) {
-  return configs_of(paged_space(target.device, static_cast<int>(target.traits.at("head_dim"))));
+  return configs_of(paged_space(target.device, static_cast<int>(target.traits.at("head_dim")),
+                                target.type == DataType::fp8));
 }
 
 std::vector<Program> helpers(DataType type) {
+  if (type == DataType::fp8) return {};
   return {paged_schedule_program(), paged_merge_program(type)};
 }
 
 }  // namespace
 
-const Op& paged_attention_op = register_op({.name = "paged_attention",
-                                            .title = PagedVariant::kTitle,
-                                            .traits = {{"head_dim", {128, 64, 96, 256}}},
-                                            .family = paged_family,
-                                            .variant = variant,
-                                            .space = space,
-                                            .default_rule = paged_rule,
-                                            .harness = paged_harness,
-                                            .helpers = helpers,
-                                            .calls = calls()});
+const Op& paged_attention_op =
+    register_op({.name = "paged_attention",
+                 .title = PagedVariant::kTitle,
+                 .types = {DataType::bf16, DataType::fp16, DataType::fp8},
+                 .traits = {{"head_dim", {128, 64, 96, 256}}},
+                 .family = paged_family,
+                 .variant = variant,
+                 .space = space,
+                 .default_rule = paged_rule,
+                 .harness = paged_harness,
+                 .helpers = helpers,
+                 .calls = calls()});
 
 Problem paged_problem(const PagedBatch& x, std::int64_t config) {
   validate_paged_batch(x);
@@ -108,8 +116,8 @@ Problem paged_problem(const PagedBatch& x, std::int64_t config) {
   // alike, so it gets the one that is best over few.
   constexpr std::int64_t kDecodeKeys = 1024;
   const auto some = [](std::int64_t count) { return std::max<std::int64_t>(count, 1); };
-  // Both types share a table, so the pick holds for either.
-  return {.type = DataType::bf16,
+  // Both 16-bit types share a table, so the pick holds for either.
+  return {.type = x.fp8_cache ? DataType::fp8 : DataType::bf16,
           .traits = {x.head_dim},
           .point = {some(x.sequences), some(x.tokens), x.heads, x.kv_heads, x.head_dim,
                     some(std::min(x.max_q_len, x.tokens)),
@@ -135,10 +143,11 @@ void PagedRun::schedule(const std::int32_t* query_starts, const std::int32_t* kv
 
 void PagedRun::attend(const PagedLayer& layer, Stream stream) const {
   if (is_empty(launch_.batch())) return;
+  validate_result_type(PagedVariant::kTitle, layer.type);
   const CompiledKernel& merge = runner_.helper(kMerge, layer.type);
   validate_paged_layer(launch_.batch(), layer);
   Problem problem = problem_;
-  problem.type = layer.type;
+  problem.type = cache_type(launch_.batch(), layer);
   launch_.attend(runner_.pick(problem).kernel, merge, layer, stream);
 }
 

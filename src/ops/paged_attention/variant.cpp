@@ -32,14 +32,15 @@ PagedVariant PagedVariant::with(const Config& config) const {
 Config PagedVariant::config() const { return write_parameters<PagedVariant>(kParameters, *this); }
 
 Layout PagedVariant::layout(const Device& device) const {
-  const Layout twofold{block_m, block_n, num_stages, head_dim, 2};
+  const Layout twofold{block_m, block_n, num_stages, head_dim, 2, fp8};
   if (twofold.shared_bytes() <= device.shared_bytes_per_block) return twofold;
-  return {block_m, block_n, num_stages, head_dim, 1};
+  return {block_m, block_n, num_stages, head_dim, 1, fp8};
 }
 
 std::string PagedVariant::obstacle(const Device& device) const {
   const Layout plan = layout(device);
-  if (plan.matrix_registers() > (plan.consumers() == 3 ? 128 : 196)) {
+  if (fp8 && plan.consumers() == 3) return "with an FP8 cache, block_m is at most 128";
+  if (plan.matrix_registers() > (plan.consumers() == 3 ? 128 : fp8 ? 176 : 196)) {
     return "the tile's sums and scores do not fit in registers";
   }
   return shared_memory_obstacle(device, plan.shared_bytes());
@@ -48,24 +49,32 @@ std::string PagedVariant::obstacle(const Device& device) const {
 Program PagedVariant::program(const Device& device, DataType type) const {
   static const Program kSource =
       overlapping("paged_attention/paged_attention.cu", "wavetune_paged_attention");
-  Program program = configured(kSource, *this, device, type);
+  PagedVariant typed = *this;
+  typed.fp8 = type == DataType::fp8;
+  Program program = configured(kSource, typed, device, type);
   program.defines["HEAD_DIM"] = std::to_string(head_dim);
-  program.defines["QUERY_STAGES"] = std::to_string(layout(device).query_stages);
+  program.defines["QUERY_STAGES"] = std::to_string(typed.layout(device).query_stages);
   program.defines["SPLIT_K"] = "1";  // The dense kernel's softmax asks for it.
   // The schedule counts on an SM for each block.
   program.shared_bytes = std::max(program.shared_bytes, device.shared_bytes_per_sm / 2);
   return program;
 }
 
-std::vector<PagedVariant> paged_space(const Device& device, int head_dim) {
+std::vector<PagedVariant> paged_space(const Device& device, int head_dim, bool fp8) {
   std::vector<PagedVariant> space;
   const auto add = [&](int rows, std::initializer_list<int> steps, int most_stages) {
     for (const int keys : steps) {
-      const PagedVariant tile{.block_m = rows, .block_n = keys, .head_dim = head_dim};
+      const PagedVariant tile{.block_m = rows, .block_n = keys, .head_dim = head_dim, .fp8 = fp8};
       if (const auto variant = deepest(tile, device, 1, 2, most_stages)) space.push_back(*variant);
     }
   };
-  if (head_dim == 64) {
+  if (fp8 && head_dim == 256) {
+    add(64, {32, 48, 64}, 8);
+    add(128, {32, 48}, 8);
+  } else if (fp8) {
+    add(64, {64, 128}, 8);
+    add(128, {64, 96, 128}, 8);
+  } else if (head_dim == 64) {
     add(64, {64, 128}, 4);
     add(128, {128}, 4);
     add(192, {64, 112, 128}, 4);

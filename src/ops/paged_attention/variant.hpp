@@ -19,8 +19,9 @@ struct PagedVariant {
   int block_n = 128;
   /// For the keys, and as many for the values.
   int num_stages = 2;
-  /// Not a parameter.
+  /// Not parameters.
   int head_dim = 128;
+  bool fp8 = false;
 
   [[nodiscard]] PagedVariant with(const Config& config) const;
   [[nodiscard]] Config config() const;
@@ -34,7 +35,7 @@ struct PagedVariant {
 };
 
 /// The variants that the tuner chooses among on this device.
-std::vector<PagedVariant> paged_space(const Device& device, int head_dim);
+std::vector<PagedVariant> paged_space(const Device& device, int head_dim, bool fp8 = false);
 
 /// The kernels that run before and after a variant's. They are the same for all variants.
 Program paged_schedule_program();
