@@ -37,18 +37,17 @@ __device__ inline void multiply_at_height(Sums& sums, int rows, const Problem& p
   }
 }
 
-/// In ping-pong, the consumer that is sent the end tells the other by this.
-__device__ inline Barrier all_done() { return {shared_base() + kDoneOffset}; }
-
 __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   int next_buffer = 0;
   const Turn turn{warp / 4};
+  // In ping-pong, the consumer that is sent the end tells the other.
+  u32& done = *shared_at<u32>(kDoneOffset);
   wait_for_previous_kernel();
   for (bool first = turn.warpgroup == 0;; first = false) {
     if (kPingPong && !first) {
       ring.skip(steps_of(problem));
       turn.take();
-      if (__any_sync(kAllLanes, all_done().has_ended(0))) return;
+      if (__shfl_sync(kAllLanes, done, 0) != 0) return;
     }
     ring.wait_filled();
     const Tile tile = Ring::read(tile_at(ring));
@@ -61,7 +60,8 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   }
   if constexpr (CLUSTER_N > 1) ring.finish_stage();
   if constexpr (kPingPong) {
-    all_done().arrive_if(lane_index() == 0);
+    warpgroup_sync(turn.warpgroup);  // All its warps have read the flag before it is set.
+    if (threadIdx.x % kWarpgroupThreads == 0) done = 1;
     turn.pass();
   }
 }
@@ -79,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       for (const TensorMap& map : a.of_height) prefetch(map);
     }
     ring.init(kTeamWarps, (gathers(problem) ? kProducerWarps : kFp8 ? 1 : 0) * kWarpThreads);
-    if constexpr (kPingPong) all_done().init(kTeamWarps);
+    if constexpr (kPingPong) *shared_at<u32>(kDoneOffset) = 0;
     publish_barriers();
   }
   if (!settled(problem)) wait_for_previous_kernel();

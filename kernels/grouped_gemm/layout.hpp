@@ -74,7 +74,7 @@ struct Layout {
     return scales_offset() + (fp8 ? stages * boxes() * sm90::box_scale_bytes(block_m) : 0);
   }
   constexpr int done_offset() const { return barrier_offset() + 2 * stages * 8; }
-  constexpr int shared_bytes() const { return done_offset() + ping_pong * 8; }
+  constexpr int shared_bytes() const { return done_offset() + ping_pong * 4; }
 };
 
 /// The experts that each token goes to, and the order that sorting those pairs by expert gives.
