@@ -15,29 +15,19 @@ constexpr bool kMoveRegisters = kLayout.moves_registers();
 constexpr int kProducerRegisters = 40;
 
 /// Multiplies at the least height from `Height` up that holds the tile's rows.
-template <int Height>
-__device__ inline void multiply_at_height(Sums& sums, int rows, const Problem& problem, Ring& ring,
-                                          int warp) {
+template <int Height, typename Multiply>
+__device__ inline void at_height(int rows, const Multiply& multiply) {
   if constexpr (Height < BLOCK_M) {
-    if (rows > Height)
-      return multiply_at_height<Height + ROW_STEP>(sums, rows, problem, ring, warp);
+    if (rows > Height) return at_height<Height + ROW_STEP>(rows, multiply);
   }
-  const int first_row = first_slab(warp) * kSlabRows;
-  const auto weights = OperandTile::at(shared_base() + first_row * kBoxRowBytes);
-  const auto tokens = OperandTile::at(shared_base() + kOffsetOfA);
-  if constexpr (kFp8) {
-    multiply_scaled_tile<ScaledPlan, Height>(sums, weights, tokens, ring, steps_of(problem),
-                                             first_row + warp % 4 * 16);
-  } else {
-    multiply_tile<kElement, Height, kBoxes, kBoxBytes>(sums, weights, tokens, ring,
-                                                       steps_of(problem), gathers(problem), [&] {
-                                                         if constexpr (kPingPong)
-                                                           Turn{warp / 4}.pass();
-                                                       });
-  }
+  multiply.template operator()<Height>();
 }
 
 __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
+  const int first_row = first_slab(warp) * kSlabRows;
+  const auto weights = OperandTile::at(shared_base() + first_row * kBoxRowBytes);
+  const auto tokens = OperandTile::at(shared_base() + kOffsetOfA);
+  const int steps = steps_of(problem);
   int next_buffer = 0;
   const Turn turn{warp / 4};
   // In ping-pong, the consumer that is sent the end tells the other.
@@ -45,7 +35,7 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   wait_for_previous_kernel();
   for (bool first = turn.warpgroup == 0;; first = false) {
     if (kPingPong && !first) {
-      ring.skip(steps_of(problem));
+      ring.skip(steps);
       turn.take();
       if (__shfl_sync(kAllLanes, done, 0) != 0) return;
     }
@@ -53,7 +43,18 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
     const Tile tile = Ring::read(tile_at(ring));
     if (tile.rows == 0) break;
     Sums sums;
-    multiply_at_height<ROW_STEP>(sums, tile.rows, problem, ring, warp);
+    at_height<ROW_STEP>(tile.rows, [&]<int Height>() {
+      if constexpr (kFp8) {
+        multiply_scaled_tile<ScaledPlan, Height>(sums, weights, tokens, ring, steps,
+                                                 first_row + warp % 4 * 16);
+      } else {
+        const auto all_started = [&] {
+          if constexpr (kPingPong) turn.pass();
+        };
+        multiply_tile<kElement, Height, kBoxes, kBoxBytes>(sums, weights, tokens, ring, steps,
+                                                           gathers(problem), all_started);
+      }
+    });
     with_result_type<kElement>(problem.scales.half != 0, [&]<Element Type>() {
       RowStore<Type>(problem, warp, next_buffer).store(sums, tile);
     });

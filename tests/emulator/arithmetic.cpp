@@ -130,8 +130,11 @@ Instruction arithmetic_instruction(const Statement& s) {
     });
   }
   return with_type(s.parts.back(), [&]<typename T>(T) {
-    if (s.has("setp")) return comparison<T>(s);
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (sizeof(T) == 1) {
+      return Instruction();
+    } else if (s.has("setp")) {
+      return comparison<T>(s);
+    } else if constexpr (std::is_integral_v<T>) {
       return integer<T>(s);
     } else {
       return real<T>(s);

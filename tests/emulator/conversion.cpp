@@ -35,23 +35,24 @@ Instruction move(const Statement& s) {
 
 template <typename To, typename From>
 Instruction convert(const Statement& s) {
-  if constexpr (std::is_integral_v<From>) {
-    return each_lane<From>(s, [](From a) { return static_cast<To>(a); });
-  } else {
-    From (*rounded)(From) = [](From a) { return a; };
-    if (s.has("rni")) rounded = std::nearbyint;
-    if (s.has("rmi")) rounded = std::floor;
-    if (s.has("rpi")) rounded = std::ceil;
-    if (s.has("rzi")) rounded = std::trunc;
-    return each_lane<From>(s, [=, saturates = s.has("sat")](From a) -> To {
-      using Limits = std::numeric_limits<To>;
-      if (saturates) a = std::fmin(std::fmax(a, From{0}), From{1});
-      if (Limits::is_integer && std::isnan(a)) return 0;
-      if (Limits::is_integer && a >= static_cast<From>(Limits::max())) return Limits::max();
-      if (Limits::is_integer && a <= static_cast<From>(Limits::min())) return Limits::min();
-      return static_cast<To>(rounded(a));
-    });
+  if constexpr (std::is_floating_point_v<From>) {
+    if (std::is_integral_v<To> || s.parts.size() > 3) {
+      From (*rounded)(From) = [](From a) { return a; };
+      if (s.has("rni")) rounded = std::nearbyint;
+      if (s.has("rmi")) rounded = std::floor;
+      if (s.has("rpi")) rounded = std::ceil;
+      if (s.has("rzi")) rounded = std::trunc;
+      return each_lane<From>(s, [=, saturates = s.has("sat")](From a) -> To {
+        using Limits = std::numeric_limits<To>;
+        if (saturates) a = std::fmin(std::fmax(a, From{0}), From{1});
+        if (Limits::is_integer && std::isnan(a)) return 0;
+        if (Limits::is_integer && a >= static_cast<From>(Limits::max())) return Limits::max();
+        if (Limits::is_integer && a <= static_cast<From>(Limits::min())) return Limits::min();
+        return static_cast<To>(rounded(a));
+      });
+    }
   }
+  return each_lane<From>(s, [](From a) { return static_cast<To>(a); });
 }
 
 }  // namespace

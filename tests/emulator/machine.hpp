@@ -26,6 +26,10 @@ inline void require(bool holds, const char* otherwise) {
 
 template <typename Action>
 void for_lanes(Mask lanes, const Action& action) {
+  if (lanes == ~Mask{0}) {
+    for (unsigned lane = 0; lane < kLanes; ++lane) action(lane);
+    return;
+  }
   for (; lanes != 0; lanes &= lanes - 1) action(static_cast<unsigned>(std::countr_zero(lanes)));
 }
 
@@ -151,6 +155,8 @@ template <typename Use>
 Instruction with_type(std::string_view name, const Use& use) {
   if (name == "f32") return use(float{});
   if (name == "f64") return use(double{});
+  if (name == "s8") return use(std::int8_t{});
+  if (name == "u8" || name == "b8") return use(std::uint8_t{});
   if (name == "s16") return use(std::int16_t{});
   if (name == "s32") return use(std::int32_t{});
   if (name == "s64") return use(std::int64_t{});

@@ -9,22 +9,21 @@ bool in_shared_memory(const Statement& s) {
 }
 
 std::byte* place(Warp& warp, std::uint64_t address, bool shared, std::size_t bytes) {
-  require(address % bytes == 0, "a misaligned address");
+  require((address & (bytes - 1)) == 0, "a misaligned address");
   return shared ? warp.block->shared_at(address, bytes) : std::bit_cast<std::byte*>(address);
 }
 
+template <typename T>
 Instruction load(const Statement& s) {
-  const std::size_t bytes = type_bytes(s.parts.back());
-  const std::size_t extended = s.parts.back()[0] == 's' ? 64 - 8 * bytes : 0;
-  return {[=, to = s.operands[0], from = s.operands[1], shared = in_shared_memory(s)](Warp& warp,
-                                                                                      Mask lanes) {
+  using Wide =
+      std::conditional_t<std::is_floating_point_v<T>, T,
+                         std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>;
+  return {[to = s.operands[0].slots, from = s.operands[1], shared = in_shared_memory(s)](
+              Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](unsigned lane) {
-      const std::byte* at = place(warp, warp.address(from, lane), shared, bytes * to.slots.size());
-      for (const Slot slot : to.slots) {
-        std::int64_t value = 0;
-        std::memcpy(&value, std::exchange(at, at + bytes), bytes);
-        warp.set(slot, lane, value << extended >> extended);
-      }
+      const auto* at = reinterpret_cast<const T*>(
+          place(warp, warp.address(from, lane), shared, sizeof(T) * to.size()));
+      for (const Slot slot : to) warp.set(slot, lane, Wide{*at++});
     });
   }};
 }
@@ -95,7 +94,7 @@ Instruction convert_address(const Statement& s) {
 }  // namespace
 
 Instruction memory_instruction(const Statement& s) {
-  if (s.has("ld")) return load(s);
+  if (s.has("ld")) return with_type(s.parts.back(), [&]<typename T>(T) { return load<T>(s); });
   if (s.has("st")) return store(s);
   if (s.has("atom")) return atomic(s);
   if (s.has("cvta")) return convert_address(s);
