@@ -31,7 +31,7 @@ Contest::Contest(std::vector<Selector> tables, std::span<const Shape> shapes, bo
     : device_(detail::current_device()),
       tables_(std::move(tables)),
       first_(detail::read_op_table(tables_.front(), device_)),
-      kernel_(first_.op->tunable({device_, first_.op->types.front(), first_.target.traits})) {
+      kernel_(first_.op->tunable(first_.target)) {
   if (!search) kernel_.configs.clear();
   searched_ = detail::indices(kernel_.configs.size());
   for (const Shape& shape : shapes) entrants(shape);

@@ -15,7 +15,7 @@ target_compile_options(wavetune_test_support PUBLIC -O0)
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(host_tests ${host_sources})
-target_link_libraries(host_tests PRIVATE wavetune_test_support)
+target_link_libraries(host_tests PRIVATE wavetune_test_support emulator)
 add_executable(released_program released/program.cpp)
 target_link_libraries(released_program PRIVATE wavetune::wavetune)
 add_dependencies(host_tests released_program wavetune_cli fake_driver)
@@ -69,6 +69,9 @@ if(WAVETUNE_NVRTC)
     COMMAND "${CMAKE_COMMAND}" -E create_symlink ../fake_driver/libcuda.so.1 emulated_gpu/libcuda.so.1
     COMMAND "${CMAKE_COMMAND}" -E create_symlink libcuda.so.1 emulated_gpu/libcupti.so.13)
   add_dependencies(gpu_tests emulated_gpu)
+  add_test(NAME emulated_on_cpu COMMAND gpu_tests --gtest_filter=Fp8*.EachPathOnSmallShapes)
+  set_tests_properties(emulated_on_cpu PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION SKIPPED
+    ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulated_gpu")
 endif()
 
 if(NOT WAVETUNE_PYTHON)

@@ -5,6 +5,7 @@
 #include "sm90/overlap.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/product.cuh"
+#include "sm90/scale_copy.cuh"
 #include "sm90/scaled_product.cuh"
 
 namespace gemm_kernel {
@@ -23,17 +24,19 @@ constexpr bool kStagedStore = kLayout.staged_store();
 constexpr int kOffsetOfB = BLOCK_M * kBoxRowBytes;
 
 /// Large accumulators need the registers that the producer warpgroup has no use for.
-constexpr bool kMoveRegisters = kConsumers > 1 && kLayout.accumulator_registers() > 80;
+constexpr bool kMoveRegisters = kLayout.moves_registers();
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
 
-/// See ScaledProduct.
+/// See ScaledProduct and ScaleCopy.
 struct ScaledPlan {
   static constexpr int kBoxes = kLayout.boxes();
   static constexpr int kBoxBytes = kLayout.box_bytes();
   static constexpr int kScalesOffset = kLayout.scales_offset();
   static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
   static constexpr int kPartials = kLayout.partials();
+  static constexpr bool kQuantizes = kLayout.quantizes();
+  static constexpr int kOffsetOfA = 0;
 #if SWAP_AB
   using Factors = ColumnFactors<false>;
 #else
@@ -86,10 +89,11 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
   const int rank_n = Schedule::rank_n();
   const int same_m = (1 | 1 << CLUSTER_M) << rank_m;
   const int same_n = 3 << rank_n * CLUSTER_M;
+  const int rows_of_a = ScaledPlan::kQuantizes && problem.scales.wide != nullptr ? 0 : problem.m;
   wait_for_previous_kernel();
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
-    const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, problem.m, rank_n, same_m);
+    const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, rows_of_a, rank_n, same_m);
     const OperandLoad<BLOCK_N, CLUSTER_M> load_b(b, origin.n, problem.n, rank_m, same_n);
     const int end = schedule.end_step();
 #pragma unroll 1
@@ -114,12 +118,13 @@ __device__ inline void produce_scales(const Problem& problem, Ring ring) {
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
     const int run = lane_index() * kScaleRun;
-    const ScaleCopy scales(problem.scales, origin.m, min(problem.m - origin.m, BLOCK_M),
-                           run < min(problem.n - origin.n, BLOCK_N) ? origin.n + run : -1, 0);
+    const ScaleCopy<ScaledPlan> scales(
+        problem.scales, origin.m, min(problem.m - origin.m, BLOCK_M),
+        run < min(problem.n - origin.n, BLOCK_N) ? origin.n + run : -1, 0);
     const int end = schedule.end_step();
 #pragma unroll 1
     for (int step = schedule.first_step(); step < end; ++step, ring.advance()) {
-      scales.fill<ScaledPlan>(ring, step * BLOCK_K, problem.k);
+      scales.fill(ring, step * BLOCK_K, problem.k);
     }
   }
   wait_for_pieces();

@@ -45,6 +45,9 @@ struct Layout {
   constexpr int accumulator_registers() const {
     return (slabs_per_consumer() + partials()) * columns() / 2;
   }
+  constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 80; }
+  /// Whether it can quantise wide rows, which takes more registers than a producer keeps.
+  constexpr bool quantizes() const { return fp8 && !moves_registers(); }
   constexpr int threads() const { return (consumers() + 1) * 128; }
   constexpr int multicast_blocks() const { return cluster_m * cluster_n; }
   constexpr int cluster_blocks() const { return multicast_blocks() * split_k; }

@@ -40,4 +40,10 @@ __device__ inline bool gathers(const Problem& problem) {
   return kGated && !kFp8 && problem.tokens != nullptr;
 }
 
+/// If gated, it takes its rows from their tokens.
+__device__ inline bool quantizes(const Problem& problem) {
+  constexpr bool kCan = kLayout.quantizes();
+  return kCan && problem.scales.wide != nullptr;
+}
+
 }  // namespace grouped_kernel

@@ -14,7 +14,7 @@ constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
 __device__ inline int* shared_ends() { return shared_at<int>(kEndsOffset); }
 
 __device__ inline bool sorts(const Problem& problem) {
-  return gathers(problem) && problem.routing.tokens == nullptr;
+  return (gathers(problem) || (kGated && quantizes(problem))) && problem.routing.tokens == nullptr;
 }
 
 /// Each row's token. A block that sorts has few enough experts to keep them behind the ends.

@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
 
   if (warp == kConsumerWarps && elect_one()) {
     prefetch(b);
-    if (!gathers(problem)) {
+    if (!gathers(problem) && !quantizes(problem)) {
 #pragma unroll
       for (const TensorMap& map : a.of_height) prefetch(map);
     }

@@ -55,6 +55,8 @@ struct Layout {
     return (slabs_per_consumer() + partials()) * block_m / 2;
   }
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 64; }
+  /// Whether it can quantise wide rows, which takes more registers than a producer keeps.
+  constexpr bool quantizes() const { return fp8 && !moves_registers(); }
   /// Registers move only between whole warpgroups. Otherwise one warp is enough to produce, and in
   /// FP8 a second copies the scales.
   constexpr int producer_warps() const { return moves_registers() ? 4 : fp8 ? 2 : 1; }
@@ -138,7 +140,8 @@ struct Problem {
   long long c_block_stride;
   int powers_of_two;
   /// If set, the rows are gathered from this matrix of tokens, by the routing. If that has no
-  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`. Not in FP8.
+  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`. In FP8 the
+  /// tokens are `scales.wide` instead.
   const void* tokens;
   /// Their stride, in pieces of 16 bytes. All tokens together have fewer than 2^32.
   unsigned token_pieces;

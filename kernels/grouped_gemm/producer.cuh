@@ -6,6 +6,7 @@
 #include "sm90/cache_policy.cuh"
 #include "sm90/overlap.cuh"
 #include "sm90/pipeline.cuh"
+#include "sm90/scale_copy.cuh"
 #include "sm90/scaled_product.cuh"
 
 namespace grouped_kernel {
@@ -20,13 +21,15 @@ constexpr int kOffsetOfA = BLOCK_N * kBoxRowBytes;
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_N>;
 
-/// See ScaledProduct.
+/// See ScaledProduct and ScaleCopy.
 struct ScaledPlan {
   static constexpr int kBoxes = kLayout.boxes();
   static constexpr int kBoxBytes = kLayout.box_bytes();
   static constexpr int kScalesOffset = kLayout.scales_offset();
   static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
   static constexpr int kPartials = kLayout.partials();
+  static constexpr bool kQuantizes = kLayout.quantizes();
+  static constexpr int kOffsetOfA = grouped_kernel::kOffsetOfA;
   using Factors = ColumnFactors<kGated>;
 };
 
@@ -149,7 +152,7 @@ __device__ inline void load_tile(const RowMaps& a, const WeightLoad& weights,
   const int height = static_cast<int>(static_cast<u32>(tile.rows - 1) / ROW_STEP);
   const int part_rows = (height + 1) * (ROW_STEP / CLUSTER_N);
   const int part_start = Schedule::rank() * part_rows;
-  const int rows_bytes = part_rows * CLUSTER_N * kBoxRowBytes;
+  const int rows_bytes = quantizes(problem) ? 0 : part_rows * CLUSTER_N * kBoxRowBytes;
   if (early > 0) {
     Ring ahead = ring;
 #pragma unroll 1
@@ -163,6 +166,7 @@ __device__ inline void load_tile(const RowMaps& a, const WeightLoad& weights,
       ring.wait_emptied();
       weights.start(ring, step, rows_bytes);
     }
+    if (quantizes(problem)) continue;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const SharedAddress to = box_at(ring, box) + kOffsetOfA;
@@ -201,12 +205,13 @@ __device__ inline void produce_scales(const Problem& problem, Ring ring) {
   for (Tile tile = schedule.next(); tile.rows > 0; tile = schedule.next()) {
     const int run = lane_index() / kWeightsPerColumn * kScaleRun;
     const bool inside = run < min(problem.n - tile.first_column, problem.tile_columns);
-    const ScaleCopy scales(
+    const ScaleCopy<ScaledPlan> scales(
         problem.scales, tile.first_row, tile.rows,
-        inside ? weight_row(problem, tile.first_column + run, lane_index() % 2) : -1, tile.expert);
+        inside ? weight_row(problem, tile.first_column + run, lane_index() % 2) : -1, tile.expert,
+        kGated ? tokens_of_rows(problem) : nullptr);
 #pragma unroll 1
     for (int step = 0; step < steps_of(problem); ++step, ring.advance()) {
-      scales.fill<ScaledPlan>(ring, step * BLOCK_K, problem.k);
+      scales.fill(ring, step * BLOCK_K, problem.k);
     }
   }
   ring.wait_emptied();

@@ -2,62 +2,10 @@
 // one box of K at a time, which is then scaled and added up in fp32.
 #pragma once
 
-#include "sm90/copy.cuh"
 #include "sm90/scales.hpp"
 #include "sm90/wgmma.cuh"
 
 namespace sm90 {
-
-__device__ const float kUnitScale = 1;
-
-/// One warp's copies of a tile's scales into the stages. TMA would not take them as they lie.
-class ScaleCopy {
- public:
-  /// `weight_row` is the first of this lane's run, or negative if the run is past the edge.
-  __device__ ScaleCopy(const Scales& scales, int first_row, int rows, int weight_row, int expert)
-      : scales_(scales),
-        activations_(scales.activations.data +
-                     (first_row + lane_index()) * scales.activations.row_stride),
-        weights_(weight_row < 0 || scales.channels != 0
-                     ? nullptr
-                     : scales.weights.data + expert * scales.expert_stride +
-                           weight_row / kScaleBlock * scales.weights.row_stride),
-        rows_(rows) {}
-
-  /// Fills the ring's stage, which starts at `k` of the product's `depth`. See ScaledProduct.
-  template <typename Plan, typename Ring>
-  __device__ void fill(const Ring& ring, int k, int depth) const {
-    ring.wait_emptied();
-#pragma unroll
-    for (int box = 0; box < Plan::kBoxes; ++box) {
-      start(shared_base() + Plan::kScalesOffset +
-                (ring.stage() * Plan::kBoxes + box) * Plan::kBoxScaleBytes,
-            k + box * kScaleBlock, depth);
-    }
-    ring.arrive_after_pieces();
-  }
-
- private:
-  /// A box that lies past the end gets zeros.
-  __device__ void start(SharedAddress to, int k, int depth) const {
-    const bool inside = k < depth;
-    const u32 block = inside ? static_cast<u32>(k) / kScaleBlock : 0;
-    copy_word(to + lane_index() * 4,
-              weights_ == nullptr ? &kUnitScale : weights_ + block * scales_.weights.block_stride,
-              inside);
-    const float* from = activations_ + block * scales_.activations.block_stride;
-#pragma unroll 1
-    for (int row = lane_index(); row < rows_; row += kWarpThreads) {
-      copy_word(to + (kScaleRuns + row) * 4, from, inside);
-      from += kWarpThreads * scales_.activations.row_stride;
-    }
-  }
-
-  const Scales& scales_;
-  const float* activations_;
-  const float* weights_;
-  int rows_;
-};
 
 /// What one thread multiplies a slab by, if its rows are activations. The weights' scale changes
 /// only where a multiple of kGroup columns ends.

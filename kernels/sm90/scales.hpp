@@ -36,6 +36,11 @@ struct Scales {
   int channels;
   /// Whether the output and the bias are fp16, and not bf16.
   int half;
+  /// If set, the activations are these 16-bit rows, which the product quantises as it loads them:
+  /// by the one scale in `activations`, or if there is none by block.
+  const void* wide;
+  long long wide_stride;
+  int powers_of_two;
 };
 
 }  // namespace sm90

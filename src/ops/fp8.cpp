@@ -70,17 +70,21 @@ void validate_quantization(std::string_view name, const Quantization& quantizati
   }
 }
 
-sm90::Scales scales_for_kernel(const Scales& activations, const Scales& weights,
-                               std::int64_t weight_rows, std::int64_t k, DataType result_type) {
+sm90::Scales scales_for_kernel(const Matrix& rows, const Quantization& how, const Scales& weights,
+                               std::int64_t weight_rows, DataType result_type) {
   if (weights.data == nullptr) return {};
+  const std::int64_t k = rows.columns;
   const std::int64_t of_one_expert = weights.per == block ? blocks_in(weight_rows) * blocks_in(k)
                                      : weights.per == row ? weight_rows
                                                           : 1;
-  return {.activations = grid_of(activations, k),
+  return {.activations = how.scales.data != nullptr ? grid_of(how.scales, k) : sm90::ScaleGrid{},
           .weights = grid_of(weights, k),
           .expert_stride = stride_or(weights.expert_stride, of_one_expert),
           .channels = weights.per == row ? 1 : 0,
-          .half = result_type == DataType::fp16 ? 1 : 0};
+          .half = result_type == DataType::fp16 ? 1 : 0,
+          .wide = how.done ? nullptr : rows.data,
+          .wide_stride = rows.row_stride,
+          .powers_of_two = how.powers_of_two ? 1 : 0};
 }
 
 std::int64_t QuantizedRows::bytes(std::int64_t rows, std::int64_t columns) {

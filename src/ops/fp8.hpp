@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/numbers.hpp"
+#include "cuda/tensor_map.hpp"
 #include "gather/layout.hpp"
 #include "ops/runner.hpp"
 #include "wavetune/fp8.hpp"
@@ -32,9 +33,17 @@ void validate_weight_scales(std::string_view name, const Scales& scales);
 void validate_activation_scales(std::string_view name, const Scales& scales);
 void validate_quantization(std::string_view name, const Quantization& quantization);
 
-/// Empty if the weights have no scales.
-sm90::Scales scales_for_kernel(const Scales& activations, const Scales& weights,
-                               std::int64_t weight_rows, std::int64_t k, DataType result_type);
+/// Empty if the weights have no scales. Unless `how` is done, the product quantises the rows
+/// itself.
+sm90::Scales scales_for_kernel(const Matrix& rows, const Quantization& how, const Scales& weights,
+                               std::int64_t weight_rows, DataType result_type);
+
+/// Whether a product can do that. It never sees a whole row at once.
+template <typename Variant>
+bool can_quantize(Variant variant, const Quantization& how) {
+  variant.fp8 = true;
+  return !how.done && how.scales.per != Scales::Per::row && variant.layout().quantizes();
+}
 
 /// Packed e4m3 rows and their scales, in a workspace. The scales of neighbouring rows are
 /// neighbours, as a product reads them.

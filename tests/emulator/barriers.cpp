@@ -63,9 +63,10 @@ void change_mbarrier(const Statement& s, Warp& warp, unsigned lane) {
   if (s.has("init")) {
     const int count = warp.get<int>(s.slot(1), lane);
     block.mbarriers[warp.address(s.operands[0], lane)] = {count, count};
-  } else if (s.has("noinc")) {
-    warp.copies.emplace_back(
-        [&block, at = warp.address(s.operands[0], lane)] { block.mbarrier_at(at).arrive(1); });
+  } else if (s.has("cp")) {
+    const std::uint32_t at = warp.address(s.operands[0], lane);
+    if (!s.has("noinc")) ++block.mbarrier_at(at).pending;
+    warp.copies.emplace_back([&block, at] { block.mbarrier_at(at).arrive(1); });
   } else {
     block.mbarrier_at(warp.address(s.operands[1], lane))
         .arrive(1, s.has("expect_tx") ? warp.get<int>(s.slot(2), lane) : 0);

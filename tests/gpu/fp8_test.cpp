@@ -187,17 +187,17 @@ class Fp8 : public OnHopper {
     done.x = ready.q.data();
     done.x_quantization = {ready.scales, true};
     Runner runner(grouped_gemm_op, Untuned());
-    bool quantized_before = false;
-    for (GroupedVariant variant : kGroupedPaths) {
+    for (std::size_t i = 0; i <= kGroupedPaths.size(); ++i) {
+      GroupedVariant variant = kGroupedPaths[i % kGroupedPaths.size()];
+      const bool quantized_before = i == kGroupedPaths.size();
       std::deque<CompiledKernel> kernels;
       poison_now(workspace);
       poison_now(out);
-      launch_moe(runner, (quantized_before ^= true) ? done : x, nullptr,
-                 [&](const auto& p) -> ProductKernel {
-                   variant.gated = p.swiglu;
-                   kernels.push_back(overlapping(variant.program(device_, DataType::fp8)));
-                   return {kernels.back(), variant};
-                 });
+      launch_moe(runner, quantized_before ? done : x, nullptr, [&](const auto& p) -> ProductKernel {
+        variant.gated = p.swiglu;
+        kernels.push_back(overlapping(variant.program(device_, DataType::fp8)));
+        return {kernels.back(), variant};
+      });
       EXPECT_EQ(count_outside(expected, out, type), 0)
           << to_string(variant.config()) << " on " << x.tokens << " tokens";
     }
@@ -241,7 +241,7 @@ TEST_F(Fp8, TheGroupedGemmIsWithinItsBoundInEachScheme) {
 
 TEST_F(Fp8, TheExpertLayerIsItsStepsInEachScheme) {
   for (const Scheme& scheme : kSchemes) {
-    for (const std::int64_t tokens : {1, 32, 33, 700}) {
+    for (const std::int64_t tokens : {1, 8, 32, 33, 700}) {
       expect_layer_right({.tokens = tokens, .top_k = 4, .experts = 20, .hidden = 272, .width = 400},
                          scheme);
     }
@@ -298,6 +298,32 @@ TEST_F(Fp8, TheGemmQuantisesAsQuantizeDoesAndWaitsForTheKernelBeforeIt) {
     x.a_quantization = {ready.scales, true};
     expect_in_order(call, {&ready.q, &ready.factors, b.arrays()[1]}, c);
     EXPECT_TRUE(bits_of(c) == whole);
+  }
+}
+
+TEST_F(Fp8, AProductThatQuantisesItsRowsGivesTheBitsOfQuantize) {
+  for (const Scheme& scheme : {kSchemes[0], kSchemes[3]}) {
+    const Fp8Matrix b(1, 264, 1040, scheme.weights, 128);
+    const DeviceMemory a = random_array(std::int64_t{19} * 1040, scheme.type);
+    const DeviceMemory c(std::int64_t{2} * 19 * 264);
+    GemmArguments x{a.data(), b.data(), c.data(), 19, 264, 1040, scheme.type};
+    x.b_scales = b.scales;
+    x.a_quantization = by(scheme.activations);
+    const Quantized ready(a.data(), 19, 1040, scheme.type, x.a_quantization);
+    GemmArguments done = x;
+    done.a = ready.q.data();
+    done.a_quantization = {ready.scales, true};
+    int able = 0;
+    for (const GemmVariant& variant : kDensePaths) {
+      if (!can_quantize(variant, x.a_quantization)) continue;
+      ++able;
+      const CompiledKernel kernel = overlapping(variant.program(device_, DataType::fp8));
+      expect_in_order([&](Stream stream) { launch_gemm(kernel, variant, x, stream); }, {&a}, c);
+      const std::vector<std::uint16_t> whole = bits_of(c);
+      launch_gemm(kernel, variant, done, nullptr);
+      EXPECT_TRUE(bits_of(c) == whole) << to_string(variant.config());
+    }
+    EXPECT_GE(able, 3);
   }
 }
 

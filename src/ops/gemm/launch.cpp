@@ -31,12 +31,12 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
   const std::int64_t lda = stride_or(all.lda, all.k);
   const std::int64_t ldc = stride_or(all.ldc, all.n);
   const DataType operands = operand_type(all.type, all.b_scales);
-  const auto* const a =
-      static_cast<const std::byte*>(all.a) + first * lda * element_bytes(operands);
+  const DataType of_a = all.a_quantization.done ? DataType::fp8 : all.type;
+  const Matrix a{static_cast<const std::byte*>(all.a) + first * lda * element_bytes(of_a), of_a,
+                 rows, all.k, lda};
   auto* const c = static_cast<std::byte*>(all.c) + first * ldc * element_bytes(all.type);
   const gemm_kernel::Layout layout = variant.layout();
-  const BoxMaps a_maps =
-      load_maps({a, operands, rows, all.k, lda}, variant.block_m / variant.cluster_n);
+  const BoxMaps a_maps = load_maps(a, variant.block_m / variant.cluster_n);
   const BoxMaps b_maps = load_maps({all.b, operands, all.n, all.k, stride_or(all.ldb, all.k)},
                                    variant.block_n / variant.cluster_m);
   const BoxMaps c_maps = store_maps({c, all.type, rows, all.n, ldc}, layout);
@@ -45,8 +45,7 @@ void launch_rows(const CompiledKernel& kernel, const GemmVariant& variant, const
     return static_cast<int>(ceil_div(length, std::int64_t{block} * cluster));
   };
   const int units_m = units(rows, variant.block_m, variant.cluster_m);
-  sm90::Scales scales =
-      scales_for_kernel(all.a_quantization.scales, all.b_scales, all.n, all.k, all.type);
+  sm90::Scales scales = scales_for_kernel(a, all.a_quantization, all.b_scales, all.n, all.type);
   scales.activations.data += first * scales.activations.row_stride;
   const gemm_kernel::Problem problem{
       .c = c,
@@ -72,6 +71,13 @@ void validate_fp8(const GemmArguments& x) {
   if (x.a_quantization.done) return validate_fp8_side("lda", x.lda);
   validate_workspace(x.workspace, x.workspace_bytes, gemm_workspace_bytes(x.m, x.k),
                      "gemm_workspace_bytes");
+}
+
+/// One warp of each block quantises all rows anew, a stage at a time. That saves a launch, but
+/// would hold up a product with more rows or steps.
+bool quantizes_in_product(const GemmVariant& variant, const GemmArguments& x) {
+  return x.m <= 4 && x.k <= 8LL * variant.block_k * variant.split_k &&
+         can_quantize(variant, x.a_quantization);
 }
 
 /// The same product, on activations that this starts to quantise into the workspace.
@@ -122,10 +128,11 @@ void run_gemm(Runner& runner, const GemmCall& x, Stream stream) {
   if (x.m == 0) return;
   const DataType operands = operand_type(x.type, x.b_scales);
   const auto [kernel, variant] = runner.pick({operands, {}, {x.m, x.n, x.k}, {}, x.config});
-  if (operands == DataType::fp8 && !x.a_quantization.done) {
-    launch_gemm(kernel, variant.as<GemmVariant>(), quantized(runner, x, stream), stream);
+  const auto& own = variant.as<GemmVariant>();
+  if (operands == DataType::fp8 && !x.a_quantization.done && !quantizes_in_product(own, x)) {
+    launch_gemm(kernel, own, quantized(runner, x, stream), stream);
   } else {
-    launch_gemm(kernel, variant.as<GemmVariant>(), x, stream);
+    launch_gemm(kernel, own, x, stream);
   }
 }
 

@@ -20,8 +20,8 @@ void validate_gemm_size(std::int64_t m, std::int64_t n, std::int64_t k);
 void validate_gemm(const GemmArguments& arguments);
 void run_gemm(Runner& runner, const GemmCall& call, Stream stream);
 
-/// `arguments` must be valid and, in FP8, quantised, and `kernel` built from `variant` for their
-/// type.
+/// `arguments` must be valid, and `kernel` built from `variant` for their type. In FP8 they are
+/// quantised, unless `can_quantize` holds.
 void launch_gemm(const CompiledKernel& kernel, const GemmVariant& variant,
                  const GemmArguments& arguments, Stream stream);
 

@@ -58,6 +58,7 @@ CudaKernel harness(const Target& target) {
                     .k = launch.shape[2],
                     .type = type,
                     .bias = has_bias(launch.shape) ? launch.buffers[3] : nullptr};
+    x.a_quantization.done = fp8;
     if (fp8) std::tie(x.a_quantization.scales, x.b_scales) = scales_in(launch, x.m);
     launch_gemm(launch.kernel, GemmVariant().with(launch.config), x, launch.stream);
   };

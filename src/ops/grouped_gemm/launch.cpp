@@ -97,11 +97,13 @@ void run_grouped_gemm(Runner& runner, const GroupedGemmArguments& x, Stream stre
 
 void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& variant,
                          const GroupedGemmArguments& x, Stream stream, const Fusions& fusions) {
-  const bool gathers = fusions.routing.ids != nullptr;
+  Quantization how = fusions.a_quantization;
+  if (how.done) how.scales = x.a_scales;
+  const bool gathers = how.done && fusions.routing.ids != nullptr;
   const Matrix a{x.a, operand_type(x.type, x.b_scales), x.rows, x.k, stride_or(x.lda, x.k)};
   // The kernel reads as many as it has heights.
   std::array<TensorMap, grouped_kernel::kMostHeights> a_maps;
-  for (int i = 0; i < variant.block_m / variant.row_step && !gathers; ++i) {
+  for (int i = 0; i < variant.block_m / variant.row_step && how.done && !gathers; ++i) {
     a_maps.at(i) = make_tensor_map(a, (i + 1) * variant.row_step / variant.cluster_n,
                                    sm90::kBoxRowBytes / element_bytes(a.type));
   }
@@ -121,7 +123,7 @@ void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& var
       .units_n = static_cast<int>(units_n),
       .bias = fusions.bias,
       .settled = fusions.settled ? 1 : 0,
-      .scales = scales_for_kernel(x.a_scales, x.b_scales, weight_rows(x), x.k, x.type),
+      .scales = scales_for_kernel(a, how, x.b_scales, weight_rows(x), x.type),
       .interleaved = fusions.interleaved ? 1 : 0,
       .gate = gate_for_kernel(fusions.gate),
       .rounds = fusions.rounds ? 1 : 0,

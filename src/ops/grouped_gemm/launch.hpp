@@ -33,6 +33,8 @@ struct Fusions {
   Gate gate = {};
   /// If it has ids, `a` holds the tokens, from which the rows are gathered.
   grouped_kernel::Routing routing = {};
+  /// Unless it is done, `a` is 16-bit, and the FP8 product quantises it so. See `can_quantize`.
+  Quantization a_quantization = {.done = true};
   bool settled = false;
   bool rounds = false;
   /// With data, c is e4m3 and these are its block scales, as QuantizedRows has them.

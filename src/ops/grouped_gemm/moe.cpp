@@ -90,6 +90,12 @@ bool gathers_in_product(const MoeArguments& x) {
          stride_or(x.ldx, x.hidden) < kMostElements / x.tokens;
 }
 
+/// The same in FP8, where one warp quantises all rows of a tile, and so keeps up with fewer.
+bool quantizes_in_product(const MoeArguments& x, const GroupedVariant& variant,
+                          const Quantization& how) {
+  return is_fp8(x) && x.tokens <= 8 && can_quantize(variant, how);
+}
+
 /// The rows' tokens lie where the down product will write. A few pairs need none, and no launch to
 /// sort them.
 grouped_kernel::Routing routing_of(const MoeArguments& x) {
@@ -198,6 +204,9 @@ void launch_moe(Runner& runner, const MoeArguments& x, Stream stream,
       .bias = x.b_gate_up, .interleaved = x.interleaved, .gate = x.gate, .rounds = true};
   if (gathers_in_product(x)) {
     fusions.routing = routing;
+  } else if (quantizes_in_product(x, first_variant, x.x_quantization)) {
+    fusions.routing = routing;
+    fusions.a_quantization = x.x_quantization;
   } else {
     gate_up.a = down.c;
     gate_up.lda = 0;
@@ -208,12 +217,16 @@ void launch_moe(Runner& runner, const MoeArguments& x, Stream stream,
                   {x.x, down.c, x.tokens, x.hidden, x.type, gate_up.a_scales, false, x.ldx},
                   is_fp8(x) ? &x.x_quantization : nullptr, stream, routing);
   }
-  if (is_fp8(x)) {
+  Fusions last{.bias = x.b_down, .settled = true};
+  if (quantizes_in_product(x, second_variant, x.gated_quantization)) {
+    last.a_quantization = x.gated_quantization;
+  }
+  if (is_fp8(x) && last.a_quantization.done) {
     multiply_and_quantize(runner, x, {first, first_variant}, gate_up, fusions, down, stream);
   } else {
     launch_grouped_gemm(first, first_variant, gate_up, stream, fusions);
   }
-  launch_grouped_gemm(second, second_variant, down, stream, {.bias = x.b_down, .settled = true});
+  launch_grouped_gemm(second, second_variant, down, stream, last);
   combine(runner.helper(kCombine, x.type), x, stream);
 }
 

@@ -31,7 +31,7 @@ struct GroupedVariant {
   [[nodiscard]] GroupedVariant with(const Config& config) const;
   [[nodiscard]] Config config() const;
 
-  [[nodiscard]] grouped_kernel::Layout layout(const Device& /*device*/) const {
+  [[nodiscard]] grouped_kernel::Layout layout(const Device& /*device*/ = {}) const {
     return {block_m, block_n, block_k, num_stages, row_step, cluster_n, ping_pong, fp8};
   }
   [[nodiscard]] std::string obstacle(const Device& device) const;
