@@ -126,7 +126,7 @@ class Bench(Chains):
         layer = self.layer
         return ops.paged_attention_plan(
             self.starts, self.kv_lens, tokens=len(self.q), heads=layer.heads,
-            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window,
+            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window, fp8_cache=False,
             **self.limits | limits,
         )  # fmt: skip
 

@@ -125,6 +125,7 @@ def check_moe(per, way, count=37, gate=op_cases.GATES[0], op=ops.moe, **like):
         )  # fmt: skip
 
     def quantised_gate(g, u):
+        g, u = (half.to(got.dtype).double() for half in (g, u))
         return activations(gate[1](g, u).to(got.dtype), per, way)[2]
 
     wanted = op_cases.moe_reference(

@@ -27,7 +27,7 @@ class Case:
 
     def __init__(
         self, lengths, heads=8, kv_heads=2, head_dim=128, page_size=16, dtype=torch.bfloat16,
-        device="cuda", heads_first=False, padding=3, sinks=None, **options,
+        device="cuda", heads_first=False, padding=3, sinks=None, fp8=False, **options,
     ):  # fmt: skip
         torch.manual_seed(len(lengths))
         self.options = options
@@ -51,6 +51,9 @@ class Case:
             seen[pages[positions // page_size], positions % page_size] = True
         cache = torch.randn(len(order), page_size, kv_heads, 2 * head_dim, **like)
         cache[~seen.to(device)] = torch.nan
+        if fp8:
+            cache = (40 * cache).to(torch.float8_e4m3fn)
+            options["k_scale"], options["v_scale"] = torch.tensor([0.02, 0.03], device=device)
         if heads_first:
             cache = cache.transpose(1, 2).contiguous().transpose(1, 2)
         self.k, self.v = cache.split(head_dim, -1)
@@ -64,6 +67,7 @@ class Case:
         }
         self.sizes = {"tokens": len(self.q), "heads": heads, "kv_heads": kv_heads}
         self.sizes |= {"head_dim": head_dim, "window": options.get("window"), **self.limits}
+        self.sizes["fp8_cache"] = fp8
 
     def plan(self):
         return ops.paged_attention_plan(self.starts, self.kv_lens, **self.sizes)
@@ -80,15 +84,18 @@ class Case:
     def _exact(self, values):
         out = torch.zeros_like(self.q, dtype=torch.float64)
         options = map(self.options.get, ("scale", "window", "soft_cap", "sinks"))
+        keys = self.k.double() * self.options.get("k_scale", 1)
+        values = values * self.options.get("v_scale", 1)
         paged_plain.attend(
-            self.q.double(), self.k, values, self.table, self.starts, self.kv_lens, *options, out
+            self.q.double(), keys, values, self.table, self.starts, self.kv_lens, *options, out
         )
         return out
 
     def checker(self):
         """Allows each element what the rounding of the weights and of the output explains."""
         used = int(self.starts[-1])
-        wanted, size = self._exact(self.v)[:used], self._exact(self.v.abs())[:used]
+        values = self.v.double()
+        wanted, size = self._exact(values)[:used], self._exact(values.abs())[:used]
         # The hardware's tanh is right to 11 bits.
         unit = torch.finfo(self.q.dtype).eps / 2 + (2**-9 if self.options.get("soft_cap") else 0)
         room = unit * (size + 2 * wanted.abs()) + 1e-5

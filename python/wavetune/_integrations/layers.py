@@ -152,14 +152,29 @@ def why_not_experts(
 
 
 def why_not_attention(
-    head_dim: int, page_size: int, sequences: int, device: torch.device, dtype: torch.dtype
+    head_dim: int,
+    page_size: int,
+    sequences: int,
+    device: torch.device,
+    dtype: torch.dtype,
+    fp8_cache: bool = False,
 ) -> str | None:
     """`sequences` is the most that a step may have."""
     if sequences > _MOST_SEQUENCES:
         return f"the kernel takes up to {_MOST_SEQUENCES} sequences in a step, not {sequences}"
     return paged.obstacle(dtype, head_dim, page_size) or _why_not_ready(
-        "paged_attention", device, dtype, head_dim=head_dim
+        "paged_attention", device, dtype, fp8_cache, head_dim=head_dim
     )
+
+
+def why_not_cache_scales(*factors: object) -> str | None:
+    """For an FP8 cache. None stands for 1."""
+    for scale in factors:
+        if isinstance(scale, torch.Tensor) and scale.numel() > 1:
+            return "its cache has a scale for each head"
+        if scale is not None and getattr(scale, "dtype", None) is not torch.float32:
+            return "its cache's scales are not float32 tensors"
+    return None
 
 
 class Linear:
@@ -234,6 +249,8 @@ def attention(
     soft_cap: float | None,
     sinks: torch.Tensor | None,
     out: torch.Tensor | None,
+    k_scale: torch.Tensor | None = None,
+    v_scale: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """As FlashAttention's arguments say it: `keys_before` is -1 for no window, and no cap is 0.
 
@@ -242,7 +259,8 @@ def attention(
     """
     window = None if keys_before < 0 else keys_before + 1
     plans = vars(batch).setdefault("wavetune_plans", {})
-    key = q.shape, k_cache.shape[2], window
+    fp8_cache = k_cache.dtype is scales.FP8
+    key = q.shape, k_cache.shape[2], window, fp8_cache
     planner, plan = plans.get(key, (layer, None))
     # Engines use one `batch` for several passes, as to warm up and then to capture. So the first
     # layer plans each time, and a captured graph plans again by the lengths of each replay.
@@ -251,10 +269,11 @@ def attention(
         plan = ops.paged_attention_plan(
             query_starts, kv_lens, tokens=tokens, heads=heads, kv_heads=k_cache.shape[2],
             head_dim=head_dim, max_q_len=max_q_len, max_kv_len=max_kv_len, window=window,
+            fp8_cache=fp8_cache,
         )  # fmt: skip
         plans[key] = layer, plan
     return ops.paged_attention(
         q, k_cache, v_cache, block_table, query_starts, kv_lens, max_q_len=max_q_len,
         max_kv_len=max_kv_len, scale=scale, window=window, soft_cap=soft_cap or None, sinks=sinks,
-        out=out, plan=plan,
+        out=out, plan=plan, k_scale=k_scale, v_scale=v_scale,
     )  # fmt: skip

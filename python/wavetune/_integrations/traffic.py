@@ -108,8 +108,11 @@ class AttentionSizes:
     head_dim: int
     #: 0 for none.
     window: int
+    is_fp8: bool = False
 
-    files = ("paged_attention",)
+    @property
+    def files(self) -> list[str]:
+        return ["paged_attention" + _FP8 * self.is_fp8]
 
     def shapes(self, step: Step) -> Iterator[Call]:
         # Hardly two steps have the same four counts, so each goes to the nearest power of two.

@@ -140,6 +140,21 @@ def check_paged_lengths(query_starts: torch.Tensor, kv_lens: torch.Tensor, seque
     _require_indices("kv_lens", kv_lens)
 
 
+def check_cache_scales(cache: torch.Tensor, **factors: torch.Tensor | None) -> None:
+    if not cache.is_floating_point():
+        raise InputError(
+            f"the caches are {cache.dtype}; view them as their type, such as {scales.FP8}"
+        )
+    for name, scale in factors.items():
+        if scale is None:
+            continue
+        if cache.element_size() != 1:
+            raise InputError(f"{name} goes with caches in FP8, not {cache.dtype}")
+        is_one = isinstance(scale, torch.Tensor) and scale.numel() == 1
+        if not is_one or scale.dtype is not torch.float32 or scale.device != cache.device:
+            raise InputError(f"{name} must be a tensor of one float32 on {cache.device}")
+
+
 def check_paged_attention(
     q: torch.Tensor,
     k_cache: torch.Tensor,

@@ -12,6 +12,7 @@ from wavetune import _core
 from wavetune._core import InputError
 from wavetune._torch import checks, dispatch, paged_plain
 from wavetune._torch.hopper import PICKED, Hopper, type_code
+from wavetune._torch.scales import FP8
 
 _HEAD_DIMS = (64, 96, 128, 256)
 _DTYPES = (torch.bfloat16, torch.float16)
@@ -20,7 +21,7 @@ _LAYER = (
     "type q k_cache v_cache out block_table schedule workspace sinks sinks_type scale soft_cap "
     "block_table_columns block_table_stride pages page_size q_strides.token q_strides.head "
     "out_strides.token out_strides.head k_strides.page k_strides.token k_strides.head "
-    "v_strides.page v_strides.token v_strides.head"
+    "v_strides.page v_strides.token v_strides.head k_scale v_scale"
 )
 
 
@@ -35,6 +36,7 @@ class _Batch(NamedTuple):
     max_q_len: int
     max_kv_len: int
     window: int
+    fp8_cache: bool
 
 
 class _Calls:
@@ -81,10 +83,10 @@ def _indices(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.int().contiguous()
 
 
-def _strides(name: str, tensor: torch.Tensor) -> list[int]:
+def _strides(name: str, tensor: torch.Tensor, unit: int = 8) -> list[int]:
     """All but the last. That of an axis of one element means nothing, and the kernels get 0."""
     *outer, last = strides = tensor.stride()
-    if last != 1 or any(stride % 8 != 0 or stride == 0 for stride in outer):
+    if last != 1 or any(stride % unit != 0 or stride == 0 for stride in outer):
         sizes = tensor.shape
         if last != 1 or any(a == 0 and size > 1 for a, size in zip(strides, sizes, strict=True)):
             raise InputError(f"{name} must have dense rows, each in a place of its own")
@@ -136,13 +138,16 @@ class PagedPlan:
         soft_cap: float | None,
         sinks: torch.Tensor | None,
         out: torch.Tensor,
+        k_scale: torch.Tensor | None,
+        v_scale: torch.Tensor | None,
     ) -> None:
         """Raises InputError for what the kernels do not take."""
         if self._calls is None:
             raise InputError(self._obstacle)
         dtype = q.dtype
-        if dtype not in _DTYPES or not k_cache.dtype is v_cache.dtype is dtype:
-            raise InputError("q and the caches must be all bfloat16 or all float16")
+        cache_dtype, unit = (FP8, 16) if self._batch.fp8_cache else (dtype, 8)
+        if dtype not in _DTYPES or not k_cache.dtype is v_cache.dtype is cache_dtype:
+            raise InputError(f"q must be bfloat16 or float16, and both caches the same or {FP8}")
         if q.get_device() != self._device:
             raise InputError("the plan is for another GPU")
         if scale is not None and not scale > 0:
@@ -163,7 +168,9 @@ class PagedPlan:
             float(scale or 0), float(soft_cap or 0),
             block_table.shape[1], block_table.stride(0), *k_cache.shape[:2],
             *_strides("q", q), *_strides("out", out),
-            *_strides("k_cache", k_cache), *_strides("v_cache", v_cache),
+            *_strides("k_cache", k_cache, unit), *_strides("v_cache", v_cache, unit),
+            0 if k_scale is None else k_scale.data_ptr(),
+            0 if v_scale is None else v_scale.data_ptr(),
         )  # fmt: skip
 
 
@@ -180,12 +187,14 @@ def with_each_config(
         yield other
 
 
-def _batch(sizes: tuple[int, ...], max_q_len: int, max_kv_len: int, window: int | None) -> _Batch:
+def _batch(
+    sizes: tuple[int, ...], max_q_len: int, max_kv_len: int, window: int | None, fp8_cache: bool
+) -> _Batch:
     if window is not None and window < 1:
         raise InputError(f"window must be at least 1, or None for no limit, not {window}")
     if max_q_len < 0 or max_kv_len < 0:
         raise InputError("max_q_len and max_kv_len must not be negative")
-    return _Batch(*sizes, max_q_len, max_kv_len, window or 0)  # type: ignore[call-arg]
+    return _Batch(*sizes, max_q_len, max_kv_len, window or 0, fp8_cache)  # type: ignore[call-arg, arg-type]
 
 
 def _planned(batch: _Batch, query_starts: torch.Tensor, kv_lens: torch.Tensor) -> PagedPlan:
@@ -207,13 +216,15 @@ def paged_attention_plan(
     max_q_len: int,
     max_kv_len: int,
     window: int | None = None,
+    fp8_cache: bool = False,
 ) -> PagedPlan:
     """Shares a step's work out by its real lengths, once for all layers with these sizes.
 
     `tokens` is the length of q, with any padding. The rest is as for `paged_attention`.
     """
     sizes = kv_lens.numel(), tokens, heads, kv_heads, head_dim
-    return _planned(_batch(sizes, max_q_len, max_kv_len, window), query_starts, kv_lens)
+    batch = _batch(sizes, max_q_len, max_kv_len, window, bool(fp8_cache))
+    return _planned(batch, query_starts, kv_lens)
 
 
 def paged_attention(
@@ -232,6 +243,8 @@ def paged_attention(
     sinks: torch.Tensor | None = None,
     out: torch.Tensor | None = None,
     plan: PagedPlan | None = None,
+    k_scale: torch.Tensor | None = None,
+    v_scale: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Causal attention of q[tokens, heads, head_dim] over caches[pages, page_size, kv_heads, same].
 
@@ -240,21 +253,26 @@ def paged_attention(
     `max_q_len` and `max_kv_len` only steer the config. A query sees at most `window` keys, its own
     among them. A score s becomes soft_cap * tanh(s / soft_cap). `sinks` holds for each head one
     more score, which has no value. `plan` must be for these lengths and this window.
+
+    The numbers of caches in FP8 are multiplied by `k_scale` and `v_scale`, one float32 each.
     """
     checks.check_paged_attention(
         q, k_cache, v_cache, block_table, query_starts, kv_lens, sinks, out
     )
+    if k_cache.dtype is not q.dtype or k_scale is not None or v_scale is not None:
+        checks.check_cache_scales(k_cache, k_scale=k_scale, v_scale=v_scale)
     if soft_cap is not None and not 0 <= soft_cap < math.inf:
         raise InputError(f"soft_cap must be above 0, or 0 or None for no cap, not {soft_cap}")
     tokens, heads, head_dim = q.shape
     sizes = block_table.shape[0], tokens, heads, k_cache.shape[2], head_dim
-    batch = _batch(sizes, max_q_len, max_kv_len, window)
-    if plan is not None and (plan._batch[:5] != sizes or plan._batch.window != batch.window):
+    batch = _batch(sizes, max_q_len, max_kv_len, window, k_cache.dtype is FP8)
+    if plan is not None and (plan._batch[:5] != sizes or plan._batch[-2:] != batch[-2:]):
         raise InputError(f"the plan is for {plan._batch}, but the call is for {batch}")
     if out is None:
         out = q.new_empty(q.shape)
     arguments = (
-        q, k_cache, v_cache, block_table, query_starts, kv_lens, scale, window, soft_cap, sinks, out
+        q, k_cache, v_cache, block_table, query_starts, kv_lens, scale, window, soft_cap, sinks,
+        out, k_scale, v_scale,
     )  # fmt: skip
     if (reason := dispatch.obstacle(arguments)) is not None:
         _fall_back(reason, arguments)
@@ -276,9 +294,9 @@ def _fall_back(reason: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _run(plan: PagedPlan, arguments: tuple[Any, ...]) -> None:
-    q, k_cache, v_cache, block_table, _, _, scale, _, soft_cap, sinks, out = arguments
+    q, k_cache, v_cache, block_table, _, _, scale, _, *rest = arguments
     try:
-        plan._attend(q, k_cache, v_cache, block_table, scale, soft_cap, sinks, out)
+        plan._attend(q, k_cache, v_cache, block_table, scale, *rest)
     except InputError as refusal:
         _fall_back(str(refusal), arguments)
 
@@ -289,7 +307,7 @@ def _operator(*arguments: Any) -> None:
     )
     tokens, heads, head_dim = q.shape
     sizes = block_table.shape[0], tokens, heads, k_cache.shape[2], head_dim
-    batch = _batch(sizes, max_q_len, max_kv_len, window)
+    batch = _batch(sizes, max_q_len, max_kv_len, window, k_cache.dtype is FP8)
     _run(_planned(batch, query_starts, kv_lens), arguments[:-2])
 
 
@@ -299,5 +317,5 @@ torch.library.custom_op(
     mutates_args=("out",),
     schema="(Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_table, Tensor query_starts, "
     "Tensor kv_lens, float? scale, SymInt? window, float? soft_cap, Tensor? sinks, Tensor(a!) out, "
-    "SymInt max_q_len, SymInt max_kv_len) -> ()",
+    "Tensor? k_scale, Tensor? v_scale, SymInt max_q_len, SymInt max_kv_len) -> ()",
 ).register_fake(lambda *_: None)

@@ -20,6 +20,8 @@ def attend(
     soft_cap: float | None,
     sinks: torch.Tensor | None,
     out: torch.Tensor,
+    k_scale: torch.Tensor | None = None,
+    v_scale: torch.Tensor | None = None,
 ) -> None:
     _, page_size, kv_heads, head_dim = k_cache.shape
     wide = torch.promote_types(q.dtype, torch.float32)
@@ -38,6 +40,8 @@ def attend(
             queries = q[rows].to(wide).unflatten(1, (kv_heads, -1))
             scores = torch.einsum("qhgd,khd->hgqk", queries, k_cache[slots].to(wide))
             scores = scores * (head_dim**-0.5 if scale is None else scale)
+            if k_scale is not None:
+                scores = scores * k_scale.reshape(())
             if soft_cap:
                 scores = soft_cap * torch.tanh(scores / soft_cap)
             hidden = (keys > own) | (keys <= own - window) if window else keys > own
@@ -47,4 +51,6 @@ def attend(
                 total = torch.logaddexp(total, sinks.to(wide).reshape(kv_heads, -1, 1, 1))
             weights = (scores - total).exp().masked_fill(hidden, 0)
             sums = torch.einsum("hgqk,khd->qhgd", weights, v_cache[slots].to(wide))
+            if v_scale is not None:
+                sums = sums * v_scale.reshape(())
             out[rows] = sums.flatten(1, 2)

@@ -129,6 +129,7 @@ def moe(
     b_down: torch.Tensor | None = None,
     *gate: Any,
     multiply: Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor] = grouped_mm,
+    gate_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     experts = len(w_down)
     present = (topk_ids >= 0) & (topk_ids < experts)
@@ -141,6 +142,8 @@ def moe(
         return product if bias is None else product + bias[ids.clamp(max=experts - 1)]
 
     both = layer(x[order // topk_ids.shape[1]], w_gate_up, b_gate_up)
+    if gate_dtype is not None:
+        both = both.to(gate_dtype).to(both.dtype)
     results = layer(_gated(both, *gate), w_down, b_down)[order.argsort()]
     # The rows of absent experts may hold anything.
     results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
@@ -175,7 +178,7 @@ def fp8_moe(
 
     x = _as_read(x, x_scale, scales.of_weights("scale", gate_up_scale, w_gate_up), powers_of_two)
     tensors = x, w_gate_up, w_down, topk_ids, topk_weights, b_gate_up, b_down
-    return moe(*tensors, *gate, multiply=multiply).to(dtype)
+    return moe(*tensors, *gate, multiply=multiply, gate_dtype=dtype).to(dtype)
 
 
 def attention(

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 
-def test_the_host_code_gets_what_the_ops_were_given_and_finds_their_tables(root):
-    driver = Path(os.environ["WAVETUNE_COMMAND"]).parent / "tests/fake_driver/libcuda.so.1"
+def test_the_ops_are_right_on_the_emulator_and_find_their_tables(root):
+    libraries = Path(os.environ["WAVETUNE_COMMAND"]).parent / "tests/emulated_gpu"
+    if not libraries.exists():
+        pytest.skip("the emulator needs NVRTC 13")
     # A process keeps the first driver that it loads.
-    script = root / "tests/python/fp8_on_fake_driver.py"
-    done = subprocess.run([sys.executable, script, driver], capture_output=True, text=True)
-    if "NVRTC" in done.stderr:
-        pytest.skip(done.stderr)
+    script = root / "tests/python/fp8_on_emulator.py"
+    done = subprocess.run([sys.executable, script, libraries], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

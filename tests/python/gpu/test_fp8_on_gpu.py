@@ -6,6 +6,7 @@ if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0)
 
 import fp8_cases  # noqa: E402
 import op_cases  # noqa: E402
+import paged_cases  # noqa: E402
 
 from wavetune import torch as ops  # noqa: E402
 from wavetune._torch import dispatch  # noqa: E402
@@ -54,6 +55,16 @@ def test_layouts():
 @pytest.mark.parametrize("per", ["block", "channel"])
 def test_gates_and_biases(per, gate):
     fp8_cases.check_moe(per, "dynamic", gate=gate, **BF16)
+
+
+@pytest.mark.parametrize("head_dim", [64, 96, 128, 256])
+@pytest.mark.parametrize("options", [{}, {"window": 50, "soft_cap": 5.0, "heads_first": True}])
+def test_an_fp8_cache(head_dim, options):
+    for dtype in torch.bfloat16, torch.float16:
+        case = paged_cases.Case(
+            paged_cases.MIXED, head_dim=head_dim, dtype=dtype, fp8=True, **options
+        )
+        case.check(case.run(plan=case.plan()))
 
 
 def test_in_a_graph():

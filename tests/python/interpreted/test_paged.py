@@ -39,8 +39,9 @@ def test_the_plain_form_follows_the_definition(options):
     assert out[case.used :].isnan().all()
 
 
-def test_it_compiles_with_its_plan_into_one_operator():
-    case = small(window=50)
+@pytest.mark.parametrize("fp8", [False, True])
+def test_it_compiles_with_its_plan_into_one_operator(fp8):
+    case = small(window=50, fp8=fp8, soft_cap=2.0 * fp8)
     graphs = []
 
     @torch.compile(backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
@@ -63,12 +64,25 @@ def test_it_compiles_with_its_plan_into_one_operator():
         ({"options": {"soft_cap": -1.0}}, "soft_cap must be above 0"),
         ({"options": {"sinks": torch.zeros(2)}}, r"sinks must be \[heads\]"),
         ({"options": {"sinks": torch.zeros(4, device="meta")}}, "one is on meta"),
+        ({"options": {"k_scale": torch.ones(1)}}, "k_scale goes with caches in FP8"),
     ],
 )
 def test_bad_input_is_named(change, message):
     case = small()
     vars(case).update(change)
     with pytest.raises(wavetune.InputError, match=message):
+        case.run()
+
+
+def test_what_does_not_go_with_an_fp8_cache_is_named():
+    case = small(fp8=True)
+    for scale in torch.ones(2), torch.ones(1).half(), 0.5:
+        with pytest.raises(wavetune.InputError, match="v_scale must be a tensor of one float32"):
+            case.run(v_scale=scale)
+    with pytest.raises(wavetune.InputError, match=r"the plan is for .*fp8_cache=False"):
+        case.run(plan=small().plan())
+    case.k = case.k.view(torch.uint8)
+    with pytest.raises(wavetune.InputError, match=r"torch\.uint8; view them as"):
         case.run()
 
 

@@ -68,7 +68,7 @@ def log(monkeypatch):
         yield engine_cases.listen(monkeypatch, "sglang.wavetune")
 
 
-def start(page_size=16, **layers):
+def start(page_size=16, cache=(HALF, "auto"), **layers):
     model = torch.nn.ModuleDict(layers)
     for parameter in model.parameters():
         if parameter.dtype is HALF:
@@ -79,8 +79,8 @@ def start(page_size=16, **layers):
     config.hf_text_config = SimpleNamespace(num_attention_heads=4)
     config.is_local_attention_model = False
     vars(runner).update(
-        model=model, model_config=config, device="cpu", dtype=HALF, kv_cache_dtype=HALF,
-        kv_cache_dtype_str="auto", page_size=page_size, sliding_window_size=None,
+        model=model, model_config=config, device="cpu", dtype=HALF, kv_cache_dtype=cache[0],
+        kv_cache_dtype_str=cache[1], page_size=page_size, sliding_window_size=None,
         is_draft_worker=False, lora_manager=None, token_to_kv_pool=pool,
         runner_ids=mock.Mock(is_translating=False),
         req_to_token_pool=SimpleNamespace(req_to_token=torch.zeros(2, 64).int(), row_width=64),
@@ -280,15 +280,19 @@ def attend(q, k, v, window, cap, sinks):
 
 @pytest.mark.parametrize("new", [[9, 20], [1, 1]], ids=["extend", "decode"])
 @pytest.mark.parametrize(("window", "cap", "has_sinks"), [(-1, 0.0, False), (10, 2.0, True)])
-def test_attention_reads_sglangs_pages(new, window, cap, has_sinks, log):
+@pytest.mark.parametrize("cache", [(HALF, "auto"), (fp8_cases.FP8, "fp8_e4m3")], ids=str)
+def test_attention_reads_sglangs_pages(new, window, cap, has_sinks, cache, log):
     layer = RadixAttention(4, 64, 0.2, 2, 0, logit_cap=cap, sliding_window_size=window)
-    runner = start(attn=layer)
+    if cache[0] is not HALF and has_sinks:
+        layer.k_scale, layer.v_scale = torch.tensor([0.5, 0.25])
+    runner = start(cache=cache, attn=layer)
     assert "attention: took over 1 layer" in log[0]
     backend, lengths = runner.attn_backend, torch.tensor([41, 20])
     pages = torch.tensor([[5, 1, 3, 0], [2, 6, 0, 0]])
     slots = backend.req_to_token.copy_((pages[..., None] * 16 + torch.arange(16)).flatten(1))
-    keys, values = torch.randn(2, 128, 2, 64, dtype=HALF)
+    keys, values = torch.randn(2, 128, 2, 64, dtype=HALF).to(cache[0])
     backend.kv_layers.read.return_value.kv.return_value = keys, values
+    keys, values = keys.float() * (layer.k_scale or 1), values.float() * (layer.v_scale or 1)
     batch = ForwardBatch(
         forward_mode=ForwardMode.DECODE if new == [1, 1] else ForwardMode.EXTEND, batch_size=2,
         input_ids=torch.zeros(sum(new)), req_pool_indices=torch.arange(2), seq_lens=lengths,
@@ -303,6 +307,15 @@ def test_attention_reads_sglangs_pages(new, window, cap, has_sinks, log):
     sequences = zip(q.split(new), own, strict=True)
     wanted = [attend(q, keys[s], values[s], window, cap, sinks) for q, s in sequences]
     torch.testing.assert_close(found.double(), torch.cat(wanted), rtol=0, atol=5e-3)
+
+
+def test_other_caches_are_left(log, monkeypatch):
+    start(cache=(torch.float8_e5m2, "fp8_e5m2"), attn=RadixAttention(4, 64, 0.2, 2, 0))
+    assert "its cache is in torch.float8_e5m2" in log[0]
+    engine_cases.pretend_hopper(monkeypatch, fp8_tables=False)
+    runner = start(cache=(fp8_cases.FP8, "fp8_e4m3"), attn=RadixAttention(4, 64, 0.2, 2, 0))
+    assert "`wavetune tune paged_attention --dtype fp8 --head-dim 64`" in log[1]
+    assert "prepare_paged_mha_query" not in vars(runner.attn_backend)
 
 
 def test_pages_of_one_token_are_left_and_strict_mode_changes_nothing(monkeypatch):

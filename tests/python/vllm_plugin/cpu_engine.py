@@ -30,7 +30,11 @@ from vllm.v1.worker.worker_base import WorkerBase, WorkerWrapperBase
 PAGE, PAGES, PADDING = 16, 24, 3
 
 
-def write_cache(key, value, key_cache, value_cache, slots, *_):
+def write_cache(key, value, key_cache, value_cache, slots, dtype, k_scale, v_scale):
+    if dtype.startswith("fp8"):
+        key, value = (
+            to_fp8(*pair)[0].view(torch.uint8) for pair in ((key, k_scale), (value, v_scale))
+        )
     key_cache[slots // PAGE, slots % PAGE] = key[: len(slots)]
     value_cache[slots // PAGE, slots % PAGE] = value[: len(slots)]
 
@@ -122,6 +126,8 @@ class Engine:
         for layer in self.layers:
             shape = PAGES, layer.num_kv_heads, PAGE, 2 * layer.head_size
             cache = torch.full(shape, torch.nan, dtype=layer.dtype)
+            if layer.kv_cache_torch_dtype != layer.dtype:
+                cache = cache.to(torch.float8_e4m3fn).view(layer.kv_cache_torch_dtype)
             layer.kv_cache = (
                 cache if heads_first else cache.transpose(1, 2).contiguous().transpose(1, 2)
             )

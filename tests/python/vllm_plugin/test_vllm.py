@@ -190,6 +190,34 @@ def test_an_fp8_format_that_the_kernels_lack_is_named(save_fp8, log):
     assert "linear: left" not in log[0]
 
 
+def test_an_fp8_cache_is_read_with_its_scales_by_queries_that_stay_wide(save, log, monkeypatch):
+    folder, reference = save("llama")
+    engine, calls = Engine(folder, kv_cache_dtype="fp8"), spy(monkeypatch, "paged_attention")
+    assert "attention: took over 2 layers" in log[0]
+    for layer in engine.layers:
+        layer._k_scale.fill_(0.1)
+        layer._v_scale.fill_(0.02)
+    assert_same_logits(engine, reference, fp8=True)
+    assert [tensor.dtype for tensor in calls[0][0][:2]] == [torch.half, torch.float8_e4m3fn]
+
+    # A call that is left to FlashAttention gets the query that it would have had.
+    monkeypatch.setattr(type(layer.impl).__base__, "forward", lambda _, layer, query, *rest: query)
+    query, not_causal = torch.randn(3, 4, 64).half(), SimpleNamespace(causal=False)
+    given = layer.impl.forward(layer, query, None, None, None, not_causal, None)
+    assert torch.equal(given.half(), query.to(given.dtype).half()) and given.element_size() == 1
+
+
+def test_an_fp8_cache_stays_without_a_table_or_with_scales_for_each_head(save, log, monkeypatch):
+    from wavetune._integrations.vllm import attention
+
+    pretend_hopper(monkeypatch, fp8_tables=False)
+    engine = Engine(save("llama")[0], kv_cache_dtype="fp8")
+    assert "`wavetune tune paged_attention --dtype fp8 --head-dim 64`" in log[0]
+    assert all(layer.query_quant is not None for layer in engine.layers)
+    engine.layers[0]._k_scale = torch.ones(2)
+    assert "each head" in next(attention.find(engine.model, engine.config)).reason
+
+
 def test_an_mlp_is_fused_only_if_nothing_would_be_skipped(save, monkeypatch):
     from wavetune._integrations.vllm import mlp
 
@@ -363,7 +391,7 @@ def test_an_unknown_version_keeps_everything(save, log, monkeypatch):
     ("family", "fields", "options", "line"),
     [
         ("llama", {}, {"dtype": "float32"}, r"linear: left 9 .* not torch.float32"),
-        ("llama", {}, {"kv_cache_dtype": "fp8"}, "attention: left 2 .* cache is in fp8"),
+        ("llama", {}, {"kv_cache_dtype": "fp8_e5m2"}, "attention: left 2 .* cache is in fp8_e5m2"),
         ("llama", {}, {"enable_lora": True}, "linear: left 9 .* LoRA is enabled"),
         ("llama", {}, {"attention_backend": "FLASH_ATTN"}, "left 2 .* asks for FLASH_ATTN"),
         ("llama", {}, {"max_num_seqs": 9000, "max_num_batched_tokens": 9000}, "8192 sequences"),

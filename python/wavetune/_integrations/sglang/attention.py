@@ -16,6 +16,7 @@ from wavetune._integrations import layers
 from wavetune._integrations.sglang.config import why_not_any_layer
 from wavetune._integrations.takeover import Left, Taken
 from wavetune._integrations.traffic import AttentionSizes
+from wavetune._torch.scales import FP8
 
 # Importing it needs SGLang's compiled kernels, which another backend may not.
 _BACKEND = "sglang.srt.layers.attention.flashattention_backend.FlashAttentionBackend"
@@ -24,20 +25,40 @@ _READ |= {"softmax_scale", "causal", "window_size", "softcap", "sinks", "out", "
 # These only steer FlashAttention, or matter only with arguments that are not read here.
 _IGNORED = {"ver", "num_splits", "pack_gqa", "scheduler_metadata", "cu_seqlens_k_new"}
 _KNOWN = _READ | _IGNORED
+_SCALES = {"k_descale": "k_scale", "v_descale": "v_scale"}
+_KNOWN_IN_FP8 = _KNOWN | _SCALES.keys()
 
 
 def _attend(backend: Any, **call: Any) -> Any:
+    is_fp8 = backend.kv_cache_dtype is FP8
+    known = _KNOWN_IN_FP8 if is_fp8 else _KNOWN
     # A model may ask one call for more than its layers tell, as for its softmax's sums.
-    if not (call.keys() <= _KNOWN and call["causal"]) or call.get("return_softmax_lse"):
+    if not (call.keys() <= known and call["causal"]) or call.get("return_softmax_lse"):
+        if is_fp8:
+            call["q"] = call["q"].to(FP8)
         return type(backend).flash_attn_with_kvcache(backend, **call)
+    # Each holds one number, repeated for all sequences and heads.
+    factors = {ours: call[name][:1, :1] for name, ours in _SCALES.items() if name in call}
     batch, k_cache = backend.forward_metadata, call["k_cache"]
     return layers.attention(
         batch, k_cache.data_ptr(), call["q"], k_cache, call["v_cache"], call["page_table"],
         call["cu_seqlens_q"], call["cache_seqlens"], max_q_len=call["max_seqlen_q"],
         max_kv_len=batch.max_seq_len_k or backend.max_kv_len, scale=call["softmax_scale"],
         keys_before=call["window_size"][0], soft_cap=call["softcap"], sinks=call.get("sinks"),
-        out=call.get("out"),
+        out=call.get("out"), **factors,
     )  # fmt: skip
+
+
+def _keep_query(backend: Any, q: torch.Tensor, *positional: Any, **named: Any) -> tuple[Any, ...]:
+    """SGLang would round it to FP8, which only FlashAttention needs."""
+    _, *rest = type(backend).prepare_paged_mha_query(backend, q[:0], *positional, **named)
+    return q, *rest
+
+
+def _switch(backend: Any) -> None:
+    backend.flash_attn_with_kvcache = partial(_attend, backend)
+    if backend.kv_cache_dtype is FP8:
+        backend.prepare_paged_mha_query = partial(_keep_query, backend)
 
 
 def _why_not_backend(runner: Any) -> str | None:
@@ -48,7 +69,9 @@ def _why_not_backend(runner: Any) -> str | None:
         return "it is latent attention"
     if backend.fa_impl_ver != 3:
         return f"it runs FlashAttention-{backend.fa_impl_ver}"
-    if backend.kv_cache_dtype != runner.dtype:
+    if backend.kv_cache_is_mxfp8:
+        return "its cache is in mxfp8"
+    if backend.kv_cache_dtype not in (runner.dtype, FP8):
         return f"its cache is in {backend.kv_cache_dtype}"
     if backend.has_local_attention or backend.is_prefill_aware_swa:
         return "its window is chunked, or keeps the prompt in sight"
@@ -70,9 +93,14 @@ def _why_not_layer(layer: Any, runner: Any) -> str | None:
         return "keys and values differ in size"
     if layer.out_dtype is not None or layer.window_anchor_at_start:
         return "some layers need FlashAttention-4"
+    is_fp8 = runner.attn_backend.kv_cache_dtype is FP8
+    if is_fp8 and (reason := layers.why_not_cache_scales(layer.k_scale, layer.v_scale)):
+        return reason
     device, page_size = torch.device(runner.device), runner.attn_backend.page_size
     sequences = len(runner.req_to_token_pool.req_to_token)
-    return layers.why_not_attention(layer.head_dim, page_size, sequences, device, runner.dtype)
+    return layers.why_not_attention(
+        layer.head_dim, page_size, sequences, device, runner.dtype, is_fp8
+    )
 
 
 def find(runner: Any) -> Iterator[Taken | Left]:
@@ -80,8 +108,9 @@ def find(runner: Any) -> Iterator[Taken | Left]:
     reasons = (_why_not_layer(layer, runner) for layer in found.values())
     reason = _why_not_backend(runner) or next(filter(None, reasons), None)
     backend = runner.attn_backend
-    switch = partial(setattr, backend, "flash_attn_with_kvcache", partial(_attend, backend))
+    is_fp8 = not reason and backend.kv_cache_dtype is FP8
     for name, layer in found.items():
         window = layer.sliding_window_size + 1
-        sizes = AttentionSizes(layer.tp_q_head_num, layer.tp_k_head_num, layer.head_dim, window)
-        yield Left(name, reason) if reason else Taken(name, switch, sizes)
+        heads = layer.tp_q_head_num, layer.tp_k_head_num, layer.head_dim
+        sizes = AttentionSizes(*heads, window, is_fp8)
+        yield Left(name, reason) if reason else Taken(name, partial(_switch, backend), sizes)

@@ -20,13 +20,17 @@ from wavetune._integrations import layers
 from wavetune._integrations.takeover import Left, Taken
 from wavetune._integrations.traffic import AttentionSizes
 from wavetune._integrations.vllm.config import why_not_any_layer
+from wavetune._torch.scales import FP8
 
 # FlashAttention takes no other pages than multiples of this.
 _LEAST_PAGE = 16
+_E4M3 = "fp8", "fp8_e4m3"
 
 
 class Impl(FlashAttentionImpl):
     is_taken_over = False
+    #: With an FP8 cache: the layer's own quantiser, as FlashAttention needs an FP8 query too.
+    query_quant: Any = None
 
     def forward(
         self,
@@ -48,16 +52,23 @@ class Impl(FlashAttentionImpl):
             or batch.causal is not True
             or output_scale is not None
             or output_block_scale is not None
+            or query.dtype is FP8
         ):
+            if self.query_quant is not None and query.dtype is not FP8 and batch is not None:
+                query = self.query_quant(query.flatten(1), layer._q_scale)[0].view(query.shape)
             return super().forward(
                 layer, query, key, value, kv_cache, batch, output, output_scale, output_block_scale
             )
+        factors = {}
+        if self.query_quant is not None:
+            kv_cache = kv_cache.view(FP8)
+            factors = {"k_scale": layer._k_scale, "v_scale": layer._v_scale}
         keys, values = kv_cache.transpose(1, 2).split(self.head_size, dim=-1)
         return layers.attention(
             batch, self, query, keys, values, batch.block_table, batch.query_start_loc,
             batch.seq_lens, max_q_len=batch.max_query_len, max_kv_len=batch.max_seq_len,
             scale=self.scale, keys_before=self.sliding_window[0], soft_cap=self.logits_soft_cap,
-            sinks=self.sinks, out=output,
+            sinks=self.sinks, out=output, **factors,
         )  # fmt: skip
 
 
@@ -107,7 +118,8 @@ def _why_not(layer: Any, config: Any) -> str | None:
     # Subclasses and wrapped backends rewrite the batch, as chunked local attention does.
     if type(layer) is not Attention:
         return f"it is a {type(layer).__name__}"
-    if layer.kv_cache_torch_dtype != layer.dtype:
+    is_fp8 = layer.kv_cache_dtype in _E4M3
+    if layer.kv_cache_torch_dtype != layer.dtype and not is_fp8:
         return f"its cache is in {layer.kv_cache_dtype}"
     if layer.attn_backend is not Backend:
         return f"it runs {layer.attn_backend.__name__}"
@@ -115,8 +127,19 @@ def _why_not(layer: Any, config: Any) -> str | None:
         return "it has ALiBi biases"
     if layer.head_size_v != layer.head_size:
         return "its keys and values differ in size"
+    if is_fp8 and layer.query_quant is None:
+        return "the model quantises its queries itself"
+    if is_fp8 and (reason := layers.why_not_cache_scales(layer._k_scale, layer._v_scale)):
+        return reason
     sequences, device = config.scheduler_config.max_num_seqs, config.device_config.device
-    return layers.why_not_attention(layer.head_size, _LEAST_PAGE, sequences, device, layer.dtype)
+    return layers.why_not_attention(
+        layer.head_size, _LEAST_PAGE, sequences, device, layer.dtype, is_fp8
+    )
+
+
+def _switch(layer: Any) -> None:
+    layer.impl.is_taken_over = True
+    layer.impl.query_quant, layer.query_quant = layer.query_quant, None
 
 
 def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
@@ -127,5 +150,6 @@ def find(model: torch.nn.Module, config: Any) -> Iterator[Taken | Left]:
             yield Left(name, reason)
             continue
         window = layer.impl.sliding_window[0] + 1
-        sizes = AttentionSizes(layer.num_heads, layer.num_kv_heads, layer.head_size, window)
-        yield Taken(name, partial(setattr, layer.impl, "is_taken_over", True), sizes)
+        heads = layer.num_heads, layer.num_kv_heads, layer.head_size
+        sizes = AttentionSizes(*heads, window, layer.kv_cache_dtype in _E4M3)
+        yield Taken(name, partial(_switch, layer), sizes)
