@@ -102,6 +102,21 @@ TEST(LiveStudy, OneDisturbedTimingDoesNotRuleAConfigOut) {
   EXPECT_THAT(study.ask(only[0].call, {}), testing::IsEmpty());
 }
 
+TEST(LiveStudy, ATimingAfterTheBudgetRefitsOnlyItsOwnConfig) {
+  LiveStudy study({}, 132);
+  const LiveCall call{{4096, 1024}, {8, 16}};
+  const std::size_t quick = study.index_of("quick");
+  const std::size_t slow = study.index_of("slow");
+  Random random(1);
+  for (bool turn = false; study.budget_left() > 0; turn = !turn) {
+    study.observe({call, turn ? quick : slow, (turn ? 10 : 12) + random.uniform()});
+  }
+  const std::vector<double> before_us = study.predict_us(call);
+  study.observe({call, slow, 12.9});
+  EXPECT_EQ(study.predict_us(call)[quick], before_us[quick]);
+  EXPECT_NE(study.predict_us(call)[slow], before_us[slow]);
+}
+
 TEST(LiveKernel, AFrozenTablePicksAsItsJournalAndRefusesDamage) {
   const LiveSubject subject{"../kernel", "code", named_device("h100")};
   LiveKernel first(132, LiveJournal(subject, "compiler"));

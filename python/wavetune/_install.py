@@ -51,17 +51,12 @@ def _learning_run(stock: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _best_known(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    launcher = _adoption().launcher_for(tuner, args, kwargs)
-    return launcher and launcher.best_known(args, kwargs)
-
-
 def _picking_trace(stock: Callable[..., Any]) -> Callable[..., Any]:
     def call_triton_kernel(tracer: Any, variable: Any, args: Any, kwargs: Any, tx: Any) -> Any:
         tuner = variable.kernel
         pick = getattr(tuner, "best_known", None)
         if pick is None and _installed:
-            pick = functools.partial(_best_known, tuner)
+            pick = functools.partial(_adoption().LiveAutotuner.best_known, tuner)
         if pick and variable.grid is not None and len(getattr(tuner, "configs", ())) > 1:
             from wavetune._triton.tracing import with_one_config
 

@@ -40,11 +40,7 @@ std::int64_t Config::value_or(std::string_view name, std::int64_t fallback) cons
 }
 
 bool Config::operator==(const Config& other) const {
-  return entries_.size() == other.entries_.size() &&
-         std::ranges::all_of(entries_, [&](const Entry& entry) {
-           const Value* value = other.find(entry.first);
-           return value != nullptr && *value == entry.second;
-         });
+  return std::ranges::is_permutation(entries_, other.entries_);
 }
 
 std::string to_string(const Config::Value& value) {

@@ -42,11 +42,6 @@ void run(int count, char** words) {
   if (std::fflush(stdout) != 0) detail::fail("cannot write to standard output");
 }
 
-int complain(const std::exception& error, int status) {
-  std::fprintf(stderr, "wavetune: %s\n", error.what());
-  return status;
-}
-
 }  // namespace
 }  // namespace wavetune::cli
 
@@ -55,9 +50,8 @@ int main(int count, char** words) {
   try {
     cli::run(count, words);
     return 0;
-  } catch (const wavetune::InputError& error) {
-    return cli::complain(error, cli::kBadInput);
   } catch (const std::exception& error) {
-    return cli::complain(error, cli::kFailed);
+    std::fprintf(stderr, "wavetune: %s\n", error.what());
+    return dynamic_cast<const wavetune::InputError*>(&error) ? cli::kBadInput : cli::kFailed;
   }
 }

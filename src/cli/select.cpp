@@ -18,7 +18,7 @@ void run(const CLI::App& /*command*/, Options& options) {
   std::vector<Config> values;
   const Workload rows = detail::read_shape_file(options.shapes, selector.family(), given, &values);
   std::vector<std::string> cells = detail::shape_columns(selector.family());
-  for (const std::string& name : given) cells.push_back(detail::csv_cell(name));
+  cells.insert(cells.end(), given.begin(), given.end());
   detail::append_names(cells, any_config);
   cells.insert(cells.end(), {"predicted_us", "in_range"});
 

@@ -31,6 +31,7 @@ std::vector<ConfigStatus> Candidates::prepare(std::span<const std::size_t> confi
     }
     std::erase_if(left, [&](const Build& build) { return status_of.contains(build.first); });
   } while (!left.empty() && usable == 0 && keep_going(0));
+  left_some_out_ = !left.empty();
   std::ranges::sort(statuses, {}, &ConfigStatus::config);
   return statuses;
 }

@@ -54,10 +54,13 @@ class Candidates : public Measurer {
   /// Compiles, then checks.
   std::vector<ConfigStatus> prepare(std::span<const std::size_t> configs,
                                     const KeepGoing& keep_going) final;
+  /// Whether the last `prepare` was stopped before it reached all its configs.
+  [[nodiscard]] bool left_some_out() const { return left_some_out_; }
   [[nodiscard]] double clock_s() const override { return stopwatch_.seconds(); }
 
  private:
   Stopwatch stopwatch_;
+  bool left_some_out_ = false;
 };
 
 using CandidatesMaker = std::function<std::unique_ptr<Candidates>()>;

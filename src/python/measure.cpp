@@ -216,6 +216,7 @@ void bind_measure(nb::module_& module) {
              copy_records(self.subject(), detail::timeouts_of(options_from(options)), fingerprint);
            })
       .def("launch_s", [](const Supervisor& self) { return self.costs().launch_s; })
+      .def("left_some_out", &Supervisor::left_some_out)
       .def("clock_s", &Supervisor::clock_s)
       .def("failures", &Supervisor::failures)
       .def("notes", &Supervisor::notes);

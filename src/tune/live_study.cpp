@@ -59,9 +59,12 @@ std::size_t LiveStudy::index_of(const std::string& config) {
   return entry->second;
 }
 
+std::size_t LiveStudy::budget() const {
+  return std::max(kLeastBudget, kBudgetForEachConfig * configs_.size());
+}
+
 std::size_t LiveStudy::budget_left() const {
-  const std::size_t budget = std::max(kLeastBudget, kBudgetForEachConfig * configs_.size());
-  return frozen_.curves.empty() ? budget - std::min(budget, timings_.size()) : 0;
+  return frozen_.curves.empty() ? budget() - std::min(budget(), timings_.size()) : 0;
 }
 
 std::size_t LiveStudy::timed_configs() const {
@@ -158,7 +161,9 @@ void LiveStudy::take_over(const std::vector<LiveBatch>& batches) {
 }
 
 void LiveStudy::refit(const std::vector<std::size_t>& changed_configs) {
-  if (fit_ && budget_left() > 0 &&
+  // Timings that were under way, and those of other ranks, still arrive after the budget's end.
+  const bool just_spent = budget_left() == 0 && fitted_ < budget();
+  if (fit_ && !just_spent &&
       static_cast<double>(timings_.size()) < kRefitGrowth * static_cast<double>(fitted_)) {
     for (const std::size_t config : changed_configs) fit_->update(timings_, config);
     return;

@@ -66,6 +66,7 @@ class LiveStudy {
   using Estimates = std::vector<std::optional<Estimate>>;
 
   [[nodiscard]] const LiveModel& model() const { return fit_ ? fit_->model() : frozen_; }
+  [[nodiscard]] std::size_t budget() const;
   [[nodiscard]] std::size_t timed_configs() const;
   [[nodiscard]] Estimates estimates(const LiveCall& call, std::span<const double> prior_us) const;
   /// False if it has enough calls of that size, or this very one.

@@ -164,8 +164,7 @@ class LayerCandidates(TritonCandidates):
             c = launch.product.c
             c[rows] = math.nan
             try:
-                with self.watch.over([candidate]) as mark:
-                    mark(0)
+                with self.watch.over([candidate]):
                     run.launch()
             except (Fault, torch.OutOfMemoryError):
                 raise

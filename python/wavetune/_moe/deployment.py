@@ -17,25 +17,9 @@ import torch
 from wavetune._core import InputError
 from wavetune._device import Device
 from wavetune._moe.job import Job, note
-from wavetune._moe.source import Package
+from wavetune._moe.source import AllOff, Package
 
 _VLLM_LAYERS = "vllm.model_executor.layers.fused_moe"
-
-
-class _AllOff:
-    """A server's options, or one of them: each that is not named is off."""
-
-    def __init__(self, **named: Any) -> None:
-        vars(self).update(named)
-
-    def __getattr__(self, name: str) -> _AllOff:
-        return _AllOff()
-
-    def __call__(self) -> _AllOff:
-        return _AllOff()
-
-    def __bool__(self) -> bool:
-        return False
 
 
 def _dataclass(kind: type | None = None, **options: Any) -> Any:
@@ -44,14 +28,6 @@ def _dataclass(kind: type | None = None, **options: Any) -> Any:
         return partial(_dataclass, **options)
     kind.__module__ = __name__
     return dataclass(kind, **options)
-
-
-def _definition(package: Package, module: str, name: str) -> Any:
-    """None if this release lacks it."""
-    try:
-        return package.globals_of(module)[name] if package.has(module) else None
-    except KeyError:
-        return None
 
 
 def _sharers(job: Job) -> int:
@@ -77,9 +53,9 @@ def _require_whole_blocks(job: Job, engine: str) -> None:
 
 def _require_vllm_split(job: Job, package: Package) -> None:
     module = f"{_VLLM_LAYERS}.config"
-    if job.ep == 1 or not (config := _definition(package, module, "FusedMoEParallelConfig")):
+    if job.ep == 1 or not (config := package.find(module, "FusedMoEParallelConfig")):
         return
-    options = _AllOff(enable_expert_parallel=True)
+    options = AllOff(enable_expert_parallel=True)
     made = config.make(job.tp, 1, max(job.ep // job.tp, 1), 1, options)
     if (made.tp_size, made.ep_size) != (_sharers(job), job.ep):
         raise InputError(
@@ -95,7 +71,7 @@ def _with_vllm_blocks(job: Job, package: Package) -> Job:
     if other_method or not job.precision.block:
         return job
     layer, block = job.layer, list(job.precision.block)
-    config = _AllOff(
+    config = AllOff(
         hidden_dim=layer.hidden,
         intermediate_size=layer.width * _sharers(job),
         intermediate_size_per_partition=layer.width,
@@ -103,7 +79,7 @@ def _with_vllm_blocks(job: Job, package: Package) -> Job:
         ep_size=job.ep,
     )
     refine, pad = (
-        _definition(package, f"{_VLLM_LAYERS}.oracle.fp8", name)
+        package.find(f"{_VLLM_LAYERS}.oracle.fp8", name)
         for name in ("refine_fp8_moe_block_shape", "pad_tp_shard_to_weight_blocks")
     )
     if refine and (finer := refine(config, block)):
@@ -163,7 +139,7 @@ def _sglang_fused_experts(job: Job, device: Device) -> int:
         "is_deepep_class_backend",
     )
     supplied: dict[str, Any] = dict.fromkeys(
-        [*options, "is_sbo_enabled", "is_tbo_enabled"], _AllOff()
+        [*options, "is_sbo_enabled", "is_tbo_enabled"], AllOff()
     )
     supplied |= dict.fromkeys(["_is_hip", "_is_musa", "_is_npu", "_use_aiter"], False)
     supplied |= {
@@ -171,7 +147,7 @@ def _sglang_fused_experts(job: Job, device: Device) -> int:
         "_device_sm": 10 * capability[0] + capability[1],
         "torch": Torch(),
     }
-    supplied["get_parallel"] = lambda: _AllOff(moe_ep_size=job.ep, moe_tp_size=_sharers(job))
+    supplied["get_parallel"] = lambda: AllOff(moe_ep_size=job.ep, moe_tp_size=_sharers(job))
     package = Package(job.package, supplied)
     defines = re.compile(rf"^class {re.escape(architecture)}\b".encode(), re.MULTILINE)
     paths = sorted((job.package / "srt/models").glob("*.py"))
@@ -183,7 +159,7 @@ def _sglang_fused_experts(job: Job, device: Device) -> int:
     if scheme := job.fields.get("quantization_config"):
         # Other methods can keep the shared experts in another type than the routed ones.
         alike = scheme["quant_method"] == "fp8"
-        quantisation = _AllOff(
+        quantisation = AllOff(
             get_name=lambda: scheme["quant_method"], can_fuse_shared_expert=lambda: alike
         )
     if model.shared_experts_fusion_disable_reason(config, quantisation):

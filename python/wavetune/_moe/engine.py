@@ -17,10 +17,10 @@ import triton.language as tl
 
 from wavetune._core import Error
 from wavetune._device import Device
-from wavetune._moe.batch import Batch
+from wavetune._moe.batch import Assignment, Batch
 from wavetune._moe.job import Job
 from wavetune._moe.operands import Product
-from wavetune._moe.source import Package
+from wavetune._moe.source import AllOff, Package
 from wavetune._triton.kernel import Arguments
 
 Config = Mapping[str, Any]
@@ -56,11 +56,6 @@ class Launch(NamedTuple):
     c_slots: torch.Tensor | None = None
 
 
-class _NullLogger:
-    def __getattr__(self, level: str) -> Callable[..., None]:
-        return lambda *arguments, **named: None
-
-
 class _Recorder:
     """Stands where the launcher looks for the kernel."""
 
@@ -75,10 +70,10 @@ class _Recorder:
         return record
 
 
-def dropping_unknown_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_keywords(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
     """Releases differ in their parameters, so the result drops those that this one lacks."""
     known = inspect.signature(function).parameters
-    return lambda **named: function(**{n: value for n, value in named.items() if n in known})
+    return lambda **named: function(**{n: v for n, v in (fixed | named).items() if n in known})
 
 
 class Engine:
@@ -97,7 +92,7 @@ class Engine:
         layer = job.layer
         self.dtype = "fp8_w8a8" if job.precision.dtype == "fp8" else None
         self.block = list(job.precision.block) if job.precision.block else None
-        self._layer_arguments = {
+        of_layer = {
             "w1_shape": (layer.experts, layer.up_width, layer.hidden),
             "w2_shape": (layer.experts, layer.hidden, layer.width),
             "E": layer.experts,
@@ -111,7 +106,7 @@ class Engine:
             "is_marlin": False,
             "return_down_config": True,
         }
-        self._replaced = {"logger": _NullLogger(), **self.replacements()}
+        self._replaced = {"logger": AllOff(), **self.replacements()}
         unimportable = {"triton": triton, "tl": tl, **self.platform()}
         self._source = Package(job.package, self._replaced | unimportable)
         with self.explaining_errors():
@@ -119,15 +114,11 @@ class Engine:
             self.kernel = self.kernel_file["fused_moe_kernel"]
             self._recorder = _Recorder(self.kernel)
             name = next(filter(self.defines, self.launchers), self.launchers[0])
-            self._launcher = dropping_unknown_keywords(self.kernel_file[name])
-            self._loader_file = self._first_of(self.loader_modules)
-            self._look_up = dropping_unknown_keywords(
-                self._loader_file["try_get_optimal_moe_config"]
-            )
-            self._default = dropping_unknown_keywords(self._loader_file["get_default_config"])
-            self.file_name: str = dropping_unknown_keywords(
-                self._loader_file["get_config_file_name"]
-            )(**self._layer_arguments)
+            self._launcher = with_keywords(self.kernel_file[name])
+            self._loader_file = loader = self._first_of(self.loader_modules)
+            self._look_up = with_keywords(loader["try_get_optimal_moe_config"], **of_layer)
+            self._default = with_keywords(loader["get_default_config"], **of_layer)
+            self.file_name: str = with_keywords(loader["get_config_file_name"], **of_layer)()
 
     def replacements(self) -> dict[str, Any]:
         """By name, what takes the place of the steps around the kernel and of a server's state."""
@@ -201,7 +192,7 @@ class Engine:
             os.environ[self.variable] = str(folder)
         self._loader_file["get_moe_configs"].cache_clear()
         try:
-            yield lambda tokens: self.config_of(self._look_up(M=tokens, **self._layer_arguments))
+            yield lambda tokens: self.config_of(self._look_up(M=tokens))
         finally:
             os.environ.pop(self.variable, None)
             if before is not None:
@@ -212,9 +203,9 @@ class Engine:
         return LayerConfig.of(answer)
 
     def default(self, tokens: int) -> LayerConfig:
-        return LayerConfig.of(self._default(M=tokens, **self._layer_arguments))
+        return LayerConfig.of(self._default(M=tokens))
 
-    def record(self, product: Product, **named: Any) -> Arguments:
+    def record(self, product: Product, assignment: Assignment, **named: Any) -> Arguments:
         """What its launcher would pass to the kernel."""
         self.kernel_file["fused_moe_kernel"] = self._recorder
         try:
@@ -223,6 +214,9 @@ class Engine:
                 B_scale=product.b_scale,
                 B_zp=None,
                 bias=None,
+                sorted_token_ids=assignment.slots,
+                expert_ids=assignment.experts,
+                num_tokens_post_padded=assignment.padded_rows,
                 mul_routed_weight=product.down,
                 top_k=product.slots_per_row,
                 compute_type=tl.float16 if product.c.dtype == torch.float16 else tl.bfloat16,

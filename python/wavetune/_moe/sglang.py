@@ -101,14 +101,12 @@ class Sglang(Engine):
             a, self._scales = product.first_rows(middle_rows if product.down else batch.tokens)
             arguments = self.record(
                 product,
+                assignment,
                 A=a,
                 A_scale=self._scales,
                 C=product.c[: slots if product.down else middle_rows],
                 topk_weights=product.router_weights[: batch.tokens],
                 topk_ids=batch.experts,
-                sorted_token_ids=assignment.slots,
-                expert_ids=assignment.experts,
-                num_tokens_post_padded=assignment.padded_rows,
                 config=config,
                 a_use_tma=tma and product.down,
                 b_use_tma=tma,

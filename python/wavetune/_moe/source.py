@@ -91,6 +91,22 @@ class Module:
         raise AttributeError(f"{here} has no {name}")
 
 
+class AllOff:
+    """Stands for a server's options, or its logger: all that is not named is off."""
+
+    def __init__(self, **named: Any) -> None:
+        vars(self).update(named)
+
+    def __getattr__(self, name: str) -> AllOff:
+        return AllOff()
+
+    def __call__(self, *values: Any, **named: Any) -> AllOff:
+        return AllOff()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class Package:
     """`supplied` takes the place of the global names that it has, in every file."""
 
@@ -113,6 +129,11 @@ class Package:
                 raise ModuleNotFoundError(f"{self._path(module)} is missing")
             self._files[module] = Globals(self, module, self._path(module))
         return self._files[module]
+
+    def find(self, module: str, name: str) -> Any:
+        """None if this release lacks it."""
+        with contextlib.suppress(KeyError):
+            return self.globals_of(module)[name] if self.has(module) else None
 
     def import_(
         self,

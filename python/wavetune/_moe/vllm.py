@@ -12,7 +12,7 @@ import torch
 import triton
 
 from wavetune._moe.batch import Assignment, Batch, assign
-from wavetune._moe.engine import Config, Engine, Launch, LayerConfig, dropping_unknown_keywords
+from wavetune._moe.engine import Config, Engine, Launch, LayerConfig, with_keywords
 from wavetune._moe.operands import Product
 
 _MODULE = "vllm.model_executor.layers.fused_moe.fused_moe"
@@ -70,7 +70,7 @@ class Vllm(Engine):
         layer = self.job.layer
         ids = torch.arange(layer.all_experts, dtype=torch.int32, device=batch.experts.device)
         shared_out = layer.experts < layer.all_experts
-        parts = dropping_unknown_keywords(self.kernel_file["_prepare_expert_assignment"])(
+        parts = with_keywords(self.kernel_file["_prepare_expert_assignment"])(
             topk_ids=batch.experts,
             config=config,
             num_tokens=batch.tokens,
@@ -94,13 +94,11 @@ class Vllm(Engine):
             a, a_scale = product.first_rows(slots // product.slots_per_row)
             arguments = self.record(
                 product,
+                assignment,
                 A=a,
                 A_scale=a_scale,
                 C=product.c[:slots].view(*batch.experts.shape, -1),
                 topk_weights=product.router_weights[: batch.tokens] if product.down else None,
-                sorted_token_ids=assignment.slots,
-                expert_ids=assignment.experts,
-                num_tokens_post_padded=assignment.padded_rows,
                 config=config,
             )
             launches.append(Launch(product, arguments))

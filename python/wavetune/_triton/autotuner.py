@@ -24,7 +24,7 @@ from wavetune._triton.inputs import InputMaker, Launched, inside_inputs
 from wavetune._triton.kernel import Arguments
 from wavetune._triton.kernel_candidates import KernelCandidates
 from wavetune._triton.live.launcher import Launcher
-from wavetune._triton.runs import Run, does_not_fit, hooks_of
+from wavetune._triton.runs import Run, does_not_fit
 from wavetune._triton.runtime import current_runtime, device_reader
 from wavetune._triton.shape_range import ShapeRange
 from wavetune._triton.signature import Key
@@ -48,7 +48,7 @@ class Autotuner(triton.runtime.Autotuner):
             prune_configs_by=description.space.prune_by,
             **stock,
         )
-        description.hooks = hooks_of(self)
+        description.tuner = self
         description.do_bench = self._do_bench
         self._description = description
         self._defaults = kernel.defaults
@@ -60,11 +60,10 @@ class Autotuner(triton.runtime.Autotuner):
         self._tables: dict[tuple[int, Key], KernelTable] = {}
         self._lock = threading.RLock()
 
-    def _current_device(self) -> int:
-        """Replaces itself, as there need be no GPU until the first call."""
-        reader = device_reader(self._description.kernel.interpreted)
-        self.__dict__["_current_device"] = reader
-        return reader()
+    @functools.cached_property
+    def _current_device(self) -> Callable[[], int]:
+        """There need be no GPU until the first call."""
+        return device_reader(self._description.kernel.interpreted)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -120,7 +119,7 @@ class Autotuner(triton.runtime.Autotuner):
         arguments = self._defaults | dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
         with self._lock:
             table = self._find(arguments, {})
-            self._borrow_for(table)
+            table.borrow(self._tables_here())
         if table.borrowed is not None:
             return self._live.best_known(args, kwargs)
         ranked = table.predicted_us(arguments) if table.selector is not None else {}
@@ -145,10 +144,6 @@ class Autotuner(triton.runtime.Autotuner):
         device = self._current_device()
         return [table for (index, _), table in self._tables.items() if index == device]
 
-    def _borrow_for(self, table: KernelTable) -> None:
-        if table.selector is None and table.borrowed is None:
-            table.borrow(self._tables_here())
-
     def _reason_not_to_tune(self, table: KernelTable) -> str:
         if is_serving():
             return "this process is serving"
@@ -165,7 +160,7 @@ class Autotuner(triton.runtime.Autotuner):
                     self._mend_or_warn(table)
                 elif len(self.configs) > 1:
                     if may_borrow:
-                        self._borrow_for(table)
+                        table.borrow(self._tables_here())
                     # A call that leaves no choice needs no table.
                     waits = table.borrowed or len(self._description.space.allowed(call)) == 1
                     if not (may_borrow and waits):

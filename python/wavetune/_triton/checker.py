@@ -31,10 +31,6 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_BITS[tensor.element_size()])
 
 
-def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(torch.equal(_bits(a), _bits(b)))
-
-
 def mismatch(
     name: str,
     got: torch.Tensor,
@@ -95,26 +91,22 @@ class Checker:
         return {name: tensor.clone() for name, tensor in expected.items()}
 
     def _result_of(self, run: Candidate) -> _Result:
-        with self._watch.over([run]) as mark:
-            mark(0)
+        with self._watch.over([run]):
             run.before()
             run.launch()
-        written = {
-            name: tensor.clone()
-            for name, tensor in self._tensors.items()
-            if not _same_bits(tensor, self._initial[name])
-        }
+        written = {name: tensor.clone() for name, tensor in self._changed().items()}
         run.after()
         kernel = self._description.kernel
         return _Result(written, sum(each.blocks(kernel) for each in run.runs.values()))
 
-    def _restore(self) -> None:
-        for name, tensor in self._tensors.items():
-            if not _same_bits(tensor, self._initial[name]):
-                tensor.copy_(self._initial[name])
+    def _changed(self) -> Tensors:
+        return {
+            n: t for n, t in self._tensors.items() if not _bits(t).equal(_bits(self._initial[n]))
+        }
 
-    def _mismatch(self, name: str, got: torch.Tensor, wanted: torch.Tensor) -> str:
-        return mismatch(name, got, wanted, self._description.rtol, self._description.atol)
+    def _restore(self) -> None:
+        for name, tensor in self._changed().items():
+            tensor.copy_(self._initial[name])
 
     def _are_partial_results(self, name: str, a: _Result, b: _Result) -> bool:
         """Whether each block wrote as many values, which reduce to the same under both grids."""
@@ -134,8 +126,8 @@ class Checker:
         for name in wanted.written | ({} if self._expected is not None else got.written):
             if outputs is not None and name.split("[")[0] not in outputs:
                 continue
-            pair = (result.written.get(name, self._initial[name]) for result in (got, wanted))
-            found = self._mismatch(name, *pair)
+            ours, theirs = (each.written.get(name, self._initial[name]) for each in (got, wanted))
+            found = mismatch(name, ours, theirs, self._description.rtol, self._description.atol)
             if found and (self._expected or not self._are_partial_results(name, got, wanted)):
                 return found
         return ""

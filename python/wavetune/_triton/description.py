@@ -12,7 +12,6 @@ from wavetune._family import Family, Shape, dimension_names
 from wavetune._options import Options, TuneOptions, read_options
 from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.mapping import Source, read_axes, shape_reader
-from wavetune._triton.runs import NO_HOOKS, Hooks
 from wavetune._triton.signature import Key, Signature
 from wavetune._triton.space import Space, tile_names
 
@@ -32,8 +31,8 @@ class Description:
     atol: float | None
     options: Mapping[str, Any]
     keep_tables: bool
-    # The Autotuner sets these to what Triton makes of its own arguments.
-    hooks: Hooks = NO_HOOKS
+    # The Autotuner sets these: itself, for its hooks, and what Triton makes of its own arguments.
+    tuner: Any = None
     do_bench: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:

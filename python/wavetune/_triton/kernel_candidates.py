@@ -45,7 +45,7 @@ class KernelCandidates(TritonCandidates):
         def candidate(config: int) -> Candidate:
             if arguments is None or config not in allowed:
                 return Candidate(config, failure=PRUNED)
-            run = Run(self._kernel, space.configs[config], arguments, self._description.hooks)
+            run = Run(self._kernel, space.configs[config], arguments, self._description.tuner)
             if not run.blocks(kernel):
                 return Candidate(config, failure=PRUNED)
             return Candidate(config, {(config, kernel.derived(run.arguments)): run})

@@ -21,40 +21,13 @@ _Key = TypeVar("_Key")
 Job = Callable[[], object]
 
 
-class Hooks(NamedTuple):
-    """`triton.autotune`'s, with `reset_to_zero` and `restore_value` folded in."""
-
-    before: Callable[..., object]
-    after: Callable[..., object]
-
-
-def hooks_of(tuner: Any) -> Hooks:
-    """Triton's own fail on an optional tensor that is None."""
-    nothing = torch.empty(0)
-    names = {*tuner.reset_to_zero, *tuner.restore_value}
-
-    def filled(arguments: Arguments, by_user: bool) -> Arguments:
-        absent = () if by_user else (name for name in names if arguments[name] is None)
-        return arguments | dict.fromkeys(absent, nothing)
-
-    return Hooks(
-        lambda arguments: tuner.pre_hook(filled(arguments, tuner.user_defined_pre_hook)),
-        lambda arguments, exception: tuner.post_hook(
-            filled(arguments, tuner.user_defined_post_hook), exception=exception
-        ),
-    )
-
-
-NO_HOOKS = Hooks(lambda arguments: None, lambda arguments, exception: None)
-
-
 class Run:
-    def __init__(
-        self, kernel: Any, config: Any, arguments: Arguments, hooks: Hooks = NO_HOOKS
-    ) -> None:
+    """A `tuner`'s hooks, which heed `reset_to_zero` and `restore_value`, run before and after."""
+
+    def __init__(self, kernel: Any, config: Any, arguments: Arguments, tuner: Any = None) -> None:
         self._kernel = kernel
         self._config_hook = config.pre_hook
-        self._hooks = hooks
+        self._tuner = tuner
         self._owner = arguments  # It may keep more than the arguments alive.
         self.arguments = {**arguments, **config.all_kwargs(), "warmup": False}
         if self._config_hook is not None:
@@ -67,8 +40,14 @@ class Run:
         """From any thread. None under the interpreter."""
         return self._kernel.run(**{**self.arguments, "warmup": True})
 
+    def _for_hook(self, by_user: bool) -> Arguments:
+        """Triton's own hooks fail on an optional tensor that is None."""
+        names = () if by_user else (*self._tuner.reset_to_zero, *self._tuner.restore_value)
+        return self.arguments | {n: torch.empty(0) for n in names if self.arguments[n] is None}
+
     def before(self) -> None:
-        self._hooks.before(self.arguments)
+        if tuner := self._tuner:
+            tuner.pre_hook(self._for_hook(tuner.user_defined_pre_hook))
 
     def launch(self) -> None:
         try:
@@ -76,11 +55,12 @@ class Run:
                 self._config_hook(self.arguments)
             self._kernel.run(**self.arguments)
         except Exception as error:
-            self._hooks.after(self.arguments, exception=error)
+            self.after(error)
             raise
 
-    def after(self) -> None:
-        self._hooks.after(self.arguments, exception=None)
+    def after(self, error: Exception | None = None) -> None:
+        if tuner := self._tuner:
+            tuner.post_hook(self._for_hook(tuner.user_defined_post_hook), exception=error)
 
 
 class Binary(NamedTuple):
@@ -131,23 +111,18 @@ class _Interceptor:
         raise _Intercepted(key, job)
 
 
-def compile_of(run: Run) -> tuple[str, Job] | None:
-    """The part of compiling that needs no GPU and no arguments; None if there is none to do."""
+def compile_of(run: Run, runtime: Runtime) -> tuple[str, Job] | None:
+    """The part of compiling that a forked child can do; None if there is none to do."""
     token = _async_compile.active_mode.set(_Interceptor())
     try:
         run.compile()
     except _Intercepted as intercepted:
-        return intercepted.args[0], intercepted.args[1]
+        return intercepted.args[0], functools.partial(runtime.in_child, intercepted.args[1])
     except Exception:
         pass  # It is raised again when the run is loaded.
     finally:
         _async_compile.active_mode.reset(token)
     return None
-
-
-def in_child(job: Job, runtime: Runtime) -> None:
-    runtime.set_up_child()
-    job()
 
 
 def _in_thread(run: Run) -> Any:
@@ -171,9 +146,9 @@ def build_all(
     jobs: dict[str, Job] = {}
     users: dict[str, list[_Key]] = {}
     for key, run in runs.items():
-        if found := compile_of(run):
-            jobs[found[0]] = functools.partial(in_child, found[1], runtime)
-            users.setdefault(found[0], []).append(key)
+        if found := compile_of(run, runtime):
+            name, jobs[name] = found
+            users.setdefault(name, []).append(key)
         elif not done(key, load(run.compile, runtime)):
             return
 

@@ -16,7 +16,7 @@ from triton.runtime.cache import triton_key
 from wavetune._core import Error
 from wavetune._device import Device
 from wavetune._triton.live.timer import LiveEventTimer, LiveTimer
-from wavetune._triton.timers import EventTimer, HostTimer, Timer
+from wavetune._triton.timers import EventTimer, Timer
 from wavetune._triton.watch import GpuWatch, Watch
 
 
@@ -36,14 +36,15 @@ class Runtime:
     def set_up_thread(self) -> None:
         """Makes this the calling thread's device."""
 
-    def set_up_child(self) -> None:
-        """Lets a forked child compile for this device without asking its driver."""
+    def in_child(self, job: Callable[[], object]) -> None:
+        """Compiles for this device in a forked child, which cannot ask the driver."""
+        job()
 
     def watch(self, timeout_s: float) -> Watch:
         return Watch()
 
     def timer(self, watch: Watch | None = None) -> Timer:
-        return HostTimer()
+        return Timer()
 
     def live_timer(self) -> LiveTimer:
         return LiveTimer()
@@ -103,8 +104,9 @@ class GpuRuntime(Runtime):
     def set_up_thread(self) -> None:
         self._api.set_device(self.index)
 
-    def set_up_child(self) -> None:
+    def in_child(self, job: Callable[[], object]) -> None:
         self._driver.get_current_target = lambda: self._target
+        job()
 
     def watch(self, timeout_s: float) -> Watch:
         return GpuWatch(self._api, self.torch_device, timeout_s)

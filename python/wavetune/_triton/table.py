@@ -19,7 +19,7 @@ from wavetune._serving import TuningWarning, is_serving
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker
 from wavetune._triton.kernel import Arguments
-from wavetune._triton.kernel_candidates import PRUNED, KernelCandidates
+from wavetune._triton.kernel_candidates import KernelCandidates
 from wavetune._triton.runs import Binary, Run, build_all, load
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.signature import Key
@@ -37,8 +37,6 @@ Remote = Callable[[Sequence[Any], Options], KernelCandidates]
 
 
 def _shortfall(result: TuneResult, table_inputs: TableInputs) -> str:
-    if any(note.startswith("the budget left time to compile only") for note in result.warnings):
-        return "to compile all configs"
     there_are = len({str(shape) for shape in table_inputs.ranges.samples(4 * _FEWEST_SHAPES)})
     few = result.new_shapes + result.reused_shapes < min(_FEWEST_SHAPES, there_are)
     return f"to measure {_FEWEST_SHAPES} shapes" if few else ""
@@ -108,7 +106,9 @@ class KernelTable:
         )
 
     def borrow(self, in_memory: Iterable[KernelTable]) -> None:
-        """Takes the table of the nearest other kind of call, if there is one."""
+        """Without a table, takes that of the nearest other kind of call, if there is one."""
+        if self.selector or self.borrowed:
+            return
         kind = self._description.signature.kind
         tables = sorted(in_memory, key=lambda t: _core.kind_distance(kind(self._key), kind(t._key)))
         selectors = itertools.chain(self._files.others(self._key), (t.selector for t in tables))
@@ -151,8 +151,7 @@ class KernelTable:
             if other and (found := self._cached(table_inputs.key)):
                 result, about = TuneResult(found[0]), found[1]
             else:
-                result = self._measure(table_inputs, options, clock_s, remote)
-                about = About({}, options.budget_s, _shortfall(result, table_inputs))
+                result, about = self._measure(table_inputs, options, clock_s, remote)
         self._use(result.selector, about)
         self.warned = True
         keys = {self._key, table_inputs.key} if self._description.keep_tables else set()
@@ -174,7 +173,7 @@ class KernelTable:
         options: Options,
         clock_s: Callable[[], float],
         remote: Remote | None,
-    ) -> TuneResult:
+    ) -> tuple[TuneResult, About]:
         rows = self._rows()
         make = functools.partial(self.candidates, options, table_inputs)
         if remote is not None:
@@ -196,13 +195,13 @@ class KernelTable:
             if released := self._files.released_fingerprint(table_inputs.key, rows):
                 supervisor.copy_records(options, released)
             result = result_of(_core.tune(supervisor, options), options)
+            starved = supervisor.left_some_out() and "to compile all configs"
             # The tuner also drops those that the fault log names, and the supervisor never sees.
             self._failures = {
                 rows.index(dict(entry.config)): Failure(FailureKind.on_record, entry.reason)
                 for entry in result.dropped
-                if entry.reason != PRUNED.reason
             } | supervisor.failures()
-        return result
+        return result, About({}, options.budget_s, starved or _shortfall(result, table_inputs))
 
     def _report(self, notes: list[str]) -> None:
         # Wrong results first: they may be bugs.
@@ -243,10 +242,13 @@ class KernelTable:
         If it allows none of them, all that it does allow.
         """
         allowed = self._allowed(arguments)
+        return self._ranked(arguments, allowed) or dict.fromkeys(allowed, 0.0)
+
+    def _ranked(self, arguments: Arguments, allowed: Sequence[int]) -> dict[int, float]:
         indices = self._indices()
         ranked = {indices[i]: us for i, us in self._ranking(arguments).items() if i in indices}
         ranked |= {config: 0.0 for config in indices.values() if config not in ranked}
-        return {c: us for c, us in ranked.items() if c in allowed} or dict.fromkeys(allowed, 0.0)
+        return {c: us for c, us in ranked.items() if c in allowed}
 
     def _allowed(self, arguments: Arguments) -> list[int]:
         allowed = set(self._space.allowed(arguments)) - self._unusable().keys()
@@ -265,8 +267,8 @@ class KernelTable:
             raise InputError(f"{error} ({origins})") from None
 
     def _first_usable(self, arguments: Arguments) -> int:
-        kernel = self._description.kernel
-        for config in dict.fromkeys([*self.predicted_us(arguments), *self._allowed(arguments)]):
+        kernel, allowed = self._description.kernel, self._allowed(arguments)
+        for config in dict.fromkeys([*self._ranked(arguments, allowed), *allowed]):
             run = Run(kernel.outermost, self._space.configs[config], arguments)
             if not run.blocks(kernel):
                 continue

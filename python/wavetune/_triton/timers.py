@@ -20,12 +20,22 @@ class Timed(Protocol):
 
 
 class Timer:
-    name = ""
+    """By the host's clock, for launches that end before they return."""
+
+    name = "host"
     cache_policy = ""
 
     def time_us(self, runs: Sequence[Timed]) -> list[float]:
         """Makes each run once, in order."""
-        raise NotImplementedError
+        return [self._one_us(run) for run in runs]
+
+    def _one_us(self, run: Timed) -> float:
+        run.before()
+        start_s = time.perf_counter()
+        run.launch()
+        time_us = (time.perf_counter() - start_s) * 1e6
+        run.after()
+        return time_us
 
     def median_us(self, runs: Sequence[Timed], rounds: int) -> list[float]:
         """Each round has a new random order, so that drifting clocks favour none."""
@@ -35,20 +45,6 @@ class Timer:
         for i, time_us in zip(order, self.time_us([runs[i] for i in order]), strict=True):
             times_us[i].append(max(time_us, 1e-3))
         return [statistics.median(each) for each in times_us]
-
-
-class HostTimer(Timer):
-    name = "host"
-
-    def time_us(self, runs: Sequence[Timed]) -> list[float]:
-        times_us = []
-        for run in runs:
-            run.before()
-            start_s = time.perf_counter()
-            run.launch()
-            times_us.append((time.perf_counter() - start_s) * 1e6)
-            run.after()
-        return times_us
 
 
 class BenchTimer(Timer):
@@ -63,9 +59,6 @@ class BenchTimer(Timer):
     def median_us(self, runs: Sequence[Timed], rounds: int) -> list[float]:
         return super().median_us(runs, 1)
 
-    def time_us(self, runs: Sequence[Timed]) -> list[float]:
-        return [self._one_us(run) for run in runs]
-
     def _one_us(self, run: Timed) -> float:
         def call() -> None:
             run.before()
@@ -73,11 +66,9 @@ class BenchTimer(Timer):
             run.after()
 
         # A hang inside `do_bench` could not be noticed, so a first launch goes without it.
-        with self._watch.over([run]) as mark:
-            mark(0)
+        with self._watch.over([run]):
             call()
-        with self._watch.over([run]) as mark:
-            mark(0)
+        with self._watch.over([run]):
             ms = self._do_bench(call, quantiles=(0.5, 0.2, 0.8))
         return float(ms[0] if isinstance(ms, Sequence) else ms) * 1000
 

@@ -23,7 +23,7 @@ class Watch:
 
     @contextlib.contextmanager
     def over(self, runs: Sequence[Any]) -> Iterator[Callable[[int], None]]:
-        """Yields what to call with each run's position before its launch; then waits for them all.
+        """Yields what to call with a later run's position before its launch; then waits for all.
 
         Raises Fault with the `config` of the run that is to blame. There may be up to MOST_WATCHED.
         """
@@ -49,6 +49,7 @@ class GpuWatch(Watch):
     def over(self, runs: Sequence[Any]) -> Iterator[Callable[[int], None]]:
         self._reached.fill_(-1)
         try:
+            self._mark(0)
             yield self._mark
         except Exception:
             # A fault shows in whatever call comes next.

@@ -20,7 +20,8 @@ _adopted: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _Adoption:
-    def __init__(self, tuner: Any, keep: bool) -> None:
+    def __init__(self, tuner: Any) -> None:
+        keep = not isinstance(tuner, LiveAutotuner) or tuner.keep
         self.configs = list(tuner.configs)
         # Whatever else is in the cache, the kernel's package has put there.
         self.tuned_by_triton = set(tuner.cache) if hasattr(tuner, "configs_timings") else set()
@@ -45,16 +46,14 @@ def _cache_key(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> tuple[An
     return *(given[name] for name in tuner.keys if name in given), *dtypes
 
 
-def launcher_for(
-    tuner: Any, args: tuple[Any, ...], kwargs: Arguments, keep: bool = True
-) -> Launcher | None:
+def launcher_for(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> Launcher | None:
     """None if the call is Triton's: there is no choice, or its package has made it."""
     adoption: _Adoption | None = tuner.__dict__.get(_ATTRIBUTE)
     if adoption is None or adoption.configs != tuner.configs:
         if len(tuner.configs) < 2:
             return None
         if adoption is None or adoption.configs != list(tuner.configs):
-            adoption = tuner.__dict__[_ATTRIBUTE] = _Adoption(tuner, keep)
+            adoption = tuner.__dict__[_ATTRIBUTE] = _Adoption(tuner)
             _adopted.add(tuner)
     if len(tuner.cache) > len(adoption.tuned_by_triton):
         key = _cache_key(tuner, args, kwargs)
@@ -76,10 +75,10 @@ class LiveAutotuner(triton.runtime.Autotuner):
     keep = True
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        if launcher := launcher_for(self, args, kwargs, self.keep):
+        if launcher := launcher_for(self, args, kwargs):
             return launcher.run(args, kwargs)
         return super().run(*args, **kwargs)
 
     def best_known(self, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-        launcher = launcher_for(self, args, kwargs, self.keep)
+        launcher = launcher_for(self, args, kwargs)
         return launcher and launcher.best_known(args, kwargs)

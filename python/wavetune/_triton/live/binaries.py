@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable
 
 from wavetune import _core
 from wavetune._triton.live.background import Compile, background
-from wavetune._triton.runs import Binary, Run, compile_of, in_child, load
+from wavetune._triton.runs import Binary, Run, compile_of, load
 from wavetune._triton.runtime import Runtime
 
 
@@ -37,11 +36,9 @@ class Binaries:
         if key in self._binaries:
             return True
         if key not in self._compiles:
-            if (found := compile_of(run())) is None:
+            if (found := compile_of(run(), self._runtime)) is None:
                 return True
-            name, job = found
-            child_job = functools.partial(in_child, job, self._runtime)
-            self._compiles[key] = background.submit(name, child_job)
+            self._compiles[key] = background.submit(*found)
         return self._compiles[key].done
 
     def resident_blocks(self, key: Hashable) -> int:
