@@ -73,10 +73,15 @@ def autotune(
         "use_cuda_graph": use_cuda_graph,
         "do_bench": do_bench,
     }
+    checks: dict[str, Any] = {
+        "reference": reference,
+        "outputs": outputs,
+        "rtol": rtol,
+        "atol": atol,
+    }
 
     def learn_live(jitted: Any) -> Any:
-        profiling = {"inputs": inputs, "names": names, "reference": reference, "outputs": outputs}
-        for name, value in (profiling | {"rtol": rtol, "atol": atol, **options}).items():
+        for name, value in {"inputs": inputs, "names": names, **checks, **options}.items():
             if value is not None:
                 raise InputError(f"{name} is for profiling, which needs a family")
         kernel = Kernel(jitted)
@@ -102,12 +107,9 @@ def autotune(
             family=as_family(family),
             names=names or {},
             inputs=inputs,
-            reference=reference,
-            outputs=outputs,
-            rtol=rtol,
-            atol=atol,
             options={"budget_s": DEFAULT_BUDGET_S, **options},
             keep_tables=cache_results,
+            **checks,
         )
         return Autotuner(description, **stock)
 

@@ -1,4 +1,4 @@
-"""The C++ core. Tables cross as JSON text, and dataclasses come back as their fields."""
+"""The C++ core. Tables cross as JSON text."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from wavetune._device import Device
 from wavetune._family import Family
 from wavetune._measure.candidates import Build, Candidates
 from wavetune._options import Options
+from wavetune._selector import Score
 
 _Path: TypeAlias = str | PathLike[str]
 _Fields: TypeAlias = tuple[Any, ...]
@@ -43,9 +44,14 @@ class Selector:
     def _pick(self, shape: _Fields, named: dict[str, Any], /) -> tuple[int, float, bool]: ...
     def _ranking(self, flat_shape: Sequence[int], /) -> dict[int, float]:
         """The configs that a decision weighs, the best first, with their predicted times."""
-    def _family(self) -> _Fields: ...
-    def _device(self) -> _Fields: ...
-    def _held_out_score(self) -> _Fields | None: ...
+    @property
+    def family(self) -> Family:
+        """Its dimensions hold the profiled range."""
+    @property
+    def device(self) -> Device: ...
+    @property
+    def held_out_score(self) -> Score | None:
+        """The table's score on shapes that it was not fitted on, if there were enough to spare."""
 
 class KeyReader:
     def __init__(
@@ -127,8 +133,8 @@ def class_of(number: int, /) -> str:
 def kind_of(value: object, /) -> Any:
     """As much of a value as Triton compiles in: of a tensor, its dtype and its alignment."""
 
-def built_in_family(name: str, /) -> _Fields: ...
-def named_device(name: str, /) -> _Fields: ...
+def built_in_family(name: str, /) -> Family: ...
+def named_device(name: str, /) -> Device: ...
 def validate_family(family: Family, /) -> None: ...
 def validate_configs(family: Family, configs: Sequence[Mapping[str, Any]], /) -> None: ...
 def parameter_name(family: Family, name: str, /) -> str:
@@ -155,7 +161,7 @@ def write_file(path: _Path, content: bytes, /) -> None:
 
 def write_cached(name: str, text: str, /) -> bool: ...
 def read_table(path: _Path, /) -> str: ...
-def evaluate(selector: Selector, recordings: Sequence[_Path], /) -> _Fields: ...
+def evaluate(selector: Selector, recordings: Sequence[_Path], /) -> Score: ...
 def fit(
     recordings: Sequence[_Path],
     family: Family,

@@ -24,4 +24,4 @@ class Device:
 
 
 def as_device(device: Device | str) -> Device:
-    return device if isinstance(device, Device) else Device(*_core.named_device(str(device)))
+    return device if isinstance(device, Device) else _core.named_device(str(device))

@@ -96,18 +96,13 @@ def _ranged(dimension: Dimension, span: Range) -> Dimension:
 
 
 def _built_in(kind: str, ranges: Mapping[str, Range]) -> Family:
-    family = family_of_fields(_core.built_in_family(kind))
+    family = _core.built_in_family(kind)
     names = dimension_names(family)
     for name in ranges:
         if name not in names:
             raise InputError(f"{kind} has no dimension {name!r}; it has {', '.join(names)}")
     dimensions = (_ranged(d, ranges[d.name]) if d.name in ranges else d for d in family.dimensions)
     return replace(family, dimensions=tuple(dimensions))
-
-
-def family_of_fields(fields: tuple[Any, ...]) -> Family:
-    kind, dimensions, *expressions = fields
-    return Family(kind, tuple(Dimension(*dimension) for dimension in dimensions), *expressions)
 
 
 def as_family(family: Family | str) -> Family:

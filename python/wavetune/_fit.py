@@ -42,4 +42,4 @@ def fit(
 
 def evaluate(selector: Selector, recordings: Path | Iterable[Path]) -> Score:
     """How far the picks are from the best config of each recorded shape."""
-    return Score(*_core.evaluate(selector, _listed(recordings)))
+    return _core.evaluate(selector, _listed(recordings))

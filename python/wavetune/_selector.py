@@ -7,8 +7,6 @@ from os import PathLike
 from typing import Any, NamedTuple, NoReturn
 
 from wavetune import _core
-from wavetune._device import Device
-from wavetune._family import Family, family_of_fields
 
 
 class FrozenConfig(dict[str, Any]):
@@ -62,21 +60,6 @@ class Selector(_core.Selector):
         """As `select`, with what the model knows of the pick."""
         index, predicted_us, in_range = self._pick(shape, named)
         return Pick(self.configs[index], predicted_us, in_range)
-
-    @property
-    def family(self) -> Family:
-        """Its dimensions hold the profiled range."""
-        return family_of_fields(self._family())
-
-    @property
-    def device(self) -> Device:
-        return Device(*self._device())
-
-    @property
-    def held_out_score(self) -> Score | None:
-        """The table's score on shapes that it was not fitted on, if there were enough to spare."""
-        fields = self._held_out_score()
-        return None if fields is None else Score(*fields)
 
     def __reduce__(self) -> tuple[type[Selector], tuple[str]]:
         return type(self), (self.to_json(),)

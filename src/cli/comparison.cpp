@@ -36,19 +36,16 @@ Comparison ComparisonOptions::compare(const Selector& selector) const {
   const std::vector<detail::GivenPart> trained_on = read(train);
   const std::vector<detail::GivenPart> plans = read(anchors);
 
-  Comparison comparison{parts.front().recording, selector.given(parts.front().given), {}};
+  Comparison comparison{parts.front().recording,
+                        selector.given(parts.front().given),
+                        {{"table", "", score_parts(selector, parts, recording)}}};
   for (const detail::GivenPart& part : parts) {
     const auto like = [&](const std::vector<detail::GivenPart>& others) {
       const auto found = std::ranges::find(others, part.given, &detail::GivenPart::given);
       return found == others.end() ? nullptr : &found->recording;
     };
-    std::vector<detail::Baseline> pickers =
-        score_baselines(part.recording, scored.device, like(trained_on), like(plans));
-    pickers.insert(
-        pickers.begin(),
-        {"table", "",
-         score_picks(selector_picker(selector.given(part.given), part.recording), part.recording)});
-    for (const detail::Baseline& picker : pickers) {
+    for (const detail::Baseline& picker :
+         score_baselines(part.recording, scored.device, like(trained_on), like(plans))) {
       const auto known =
           std::ranges::find(comparison.pickers, picker.name, &detail::Baseline::name);
       if (known == comparison.pickers.end()) {
@@ -59,9 +56,6 @@ Comparison ComparisonOptions::compare(const Selector& selector) const {
     }
   }
   const Score score = summarise(comparison.pickers.front().outcomes);
-  if (score.shapes == 0) {
-    reject("{} has no timing of the table's pick on any shape", recording);
-  }
   if (score.unmeasured > 0)
     warn(fmt::format("left out {} shapes on which the pick was not measured", score.unmeasured));
   if (score.failed > 0) warn(fmt::format("the pick failed on {} shapes", score.failed));

@@ -64,6 +64,18 @@ std::vector<Outcome> score_picks(const Picker& picker, const Recording& scored) 
   return outcomes;
 }
 
+std::vector<Outcome> score_parts(const Selector& selector, std::span<const GivenPart> parts,
+                                 const std::string& name) {
+  std::vector<Outcome> outcomes;
+  for (const auto& [given, recording] : parts) {
+    std::ranges::copy(score_picks(selector_picker(selector.given(given), recording), recording),
+                      std::back_inserter(outcomes));
+  }
+  if (std::ranges::none_of(outcomes, &Outcome::scored))
+    reject("{} has no timing of the table's pick on any shape", name);
+  return outcomes;
+}
+
 Score summarise(std::span<const Outcome> outcomes) {
   Score score;
   std::vector<double> slowdowns;

@@ -33,6 +33,11 @@ struct Outcome {
 /// One for each trial on which some config ran.
 std::vector<Outcome> score_picks(const Picker& picker, const Recording& scored);
 
+/// Of each part in turn, by the table for its given values. Throws InputError, which names the
+/// recording, if no pick was measured.
+std::vector<Outcome> score_parts(const Selector& selector, std::span<const GivenPart> parts,
+                                 const std::string& name);
+
 Score summarise(std::span<const Outcome> outcomes);
 
 constexpr std::size_t kFolds = 5;

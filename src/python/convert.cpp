@@ -108,24 +108,27 @@ nb::dict to_python(const Config& config) {
   return result;
 }
 
-nb::tuple to_python(const Family& family) {
+nb::object public_type(const char* name) { return nb::module_::import_("wavetune").attr(name); }
+
+nb::object to_python(const Family& family) {
   nb::list dimensions;
   for (const auto& [name, min, max, multiple] : family.dimensions) {
-    dimensions.append(nb::make_tuple(name, min, max, multiple));
+    dimensions.append(public_type("Dimension")(name, min, max, multiple));
   }
-  return nb::make_tuple(std::string(detail::family_name(family.kind)), dimensions, family.blocks,
-                        family.loops, family.bytes);
+  return public_type("Family")(detail::descriptor_of(family).name, nb::tuple(dimensions),
+                               family.blocks, family.loops, family.bytes);
 }
 
-nb::tuple to_python(const detail::Device& device) {
-  return nb::make_tuple(device.name, device.sms, device.architecture, device.warp_threads,
-                        device.threads_per_sm, device.blocks_per_sm, device.registers_per_sm,
-                        device.shared_bytes_per_sm, device.shared_bytes_per_block, device.l2_bytes);
+nb::object to_python(const detail::Device& device) {
+  return public_type("Device")(device.name, device.sms, device.architecture, device.warp_threads,
+                               device.threads_per_sm, device.blocks_per_sm, device.registers_per_sm,
+                               device.shared_bytes_per_sm, device.shared_bytes_per_block,
+                               device.l2_bytes);
 }
 
-nb::tuple to_python(const Score& score) {
-  return nb::make_tuple(score.geomean, score.p95, score.worst, score.shapes, score.unmeasured,
-                        score.failed);
+nb::object to_python(const Score& score) {
+  return public_type("Score")(score.geomean, score.p95, score.worst, score.shapes, score.unmeasured,
+                              score.failed);
 }
 
 }  // namespace wavetune::python

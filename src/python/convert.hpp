@@ -26,10 +26,11 @@ std::vector<Config> configs_from(nb::handle mappings);
 TuneOptions options_from(nb::handle options);
 
 nb::dict to_python(const Config& config);
-/// These give the fields of the dataclass, in order.
-nb::tuple to_python(const Family& family);
-nb::tuple to_python(const detail::Device& device);
-nb::tuple to_python(const Score& score);
+nb::object to_python(const Family& family);
+nb::object to_python(const detail::Device& device);
+nb::object to_python(const Score& score);
+/// A class of the package `wavetune`.
+nb::object public_type(const char* name);
 
 /// Throws InputError if the attribute is of another type.
 template <typename Value>

@@ -110,17 +110,9 @@ class BoundSelector {
 
 Score evaluate(const Selector& selector, const std::vector<std::filesystem::path>& paths) {
   const nb::gil_scoped_release release;
-  std::vector<detail::Outcome> outcomes;
-  for (const auto& [given, recording] :
-       detail::read_given_parts(paths, selector.family(), given_columns(table_of(selector)))) {
-    std::ranges::copy(score_picks(selector_picker(selector.given(given), recording), recording),
-                      std::back_inserter(outcomes));
-  }
-  const Score score = summarise(outcomes);
-  if (score.shapes == 0) {
-    detail::reject("{} has no timing of the table's pick on any shape", paths.front().string());
-  }
-  return score;
+  const auto parts =
+      detail::read_given_parts(paths, selector.family(), given_columns(table_of(selector)));
+  return summarise(score_parts(selector, parts, paths.front().string()));
 }
 
 }  // namespace
@@ -154,11 +146,11 @@ void bind_selector(nb::module_& module) {
              }
              return times_us;
            })
-      .def("_family", [](Self self) { return to_python(self.table().family); })
-      .def("_device", [](Self self) { return to_python(self.table().device); })
-      .def("_held_out_score", [](Self self) -> nb::object {
+      .def_prop_ro("family", [](Self self) { return to_python(self.table().family); })
+      .def_prop_ro("device", [](Self self) { return to_python(self.table().device); })
+      .def_prop_ro("held_out_score", [](Self self) {
         const std::optional<Score> score = self.selector().held_out_score();
-        return score ? nb::object(to_python(*score)) : nb::none();
+        return score ? to_python(*score) : nb::object(nb::none());
       });
 
   module.def("read_table", [](const std::filesystem::path& path) {
