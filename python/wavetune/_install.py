@@ -19,6 +19,8 @@ _TRACER = "torch._higher_order_ops.triton_kernel_wrap"
 
 _installed = False
 _decorated = False
+# PyTorch's class, once its module has run.
+_tracer: type | None = None
 
 
 @functools.cache
@@ -70,24 +72,30 @@ _run = Patch("run", _learning_run)
 _trace = Patch("call_triton_kernel", _picking_trace)
 
 
-def _patch_tracer(module: Any) -> None:
-    if _installed or _decorated:
-        _trace.apply(module.TritonHOPifier)
+def _patch_tracer() -> None:
+    if _tracer is not None and (_installed or _decorated):
+        _trace.apply(_tracer)
+
+
+def _meet_tracer(module: Any) -> None:
+    global _tracer
+    _tracer = module.TritonHOPifier
+    _patch_tracer()
 
 
 @functools.cache
-def _keep_dynamo_out() -> None:
-    """Outside a graph it would trace the choosing of a config, as it does any Python."""
+def _watch_torch() -> None:
+    when_imported(_TRACER, _meet_tracer)
+    # Outside a graph Dynamo would trace the choosing of a config, as it does any Python.
     when_imported("torch._dynamo", lambda dynamo: dynamo.trace_rules.add("wavetune._triton"))
 
 
 def use_picks_when_compiling() -> None:
     """For kernels that `wavetune.autotune` has decorated."""
     global _decorated
-    if not _decorated:
-        _decorated = True
-        _keep_dynamo_out()
-        when_imported(_TRACER, _patch_tracer)
+    _decorated = True
+    _watch_torch()
+    _patch_tracer()
 
 
 def _install_in(triton: Any) -> None:
@@ -95,8 +103,8 @@ def _install_in(triton: Any) -> None:
     if knows_triton(triton.__version__):
         _installed = True
         _run.apply(triton.runtime.Autotuner)
-        _keep_dynamo_out()
-        when_imported(_TRACER, _patch_tracer)
+        _watch_torch()
+        _patch_tracer()
 
 
 def install() -> None:
@@ -125,4 +133,6 @@ def uninstall() -> None:
 
 _cancel_waiting: Callable[[], object] = bool
 if os.environ.get("WAVETUNE_INSTALL", "") not in ("", "0"):
+    # Now, since those modules import Triton themselves, and are then only half run.
+    _watch_torch()
     _cancel_waiting = when_imported("triton", _install_in)
