@@ -47,6 +47,7 @@ class FakeGpu:
         self.host_us = self.ahead_us = 0
         self.loads = 0
         self.most_threads = 1024
+        self.spills = lambda: 0
         # What a stand-in can set. As on a real GPU, either shows only when the host waits.
         self.ruined = self.spinning = False
 
@@ -87,7 +88,7 @@ class FakeGpu:
 
     def load_binary(self, name, binary, shared, device):
         self.loads += 1
-        return 1, 1, 64, 0, self.most_threads
+        return 1, 1, 64, self.spills(), self.most_threads
 
     def unload_module(self, module):
         pass

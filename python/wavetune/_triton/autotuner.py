@@ -6,7 +6,6 @@ import functools
 import importlib
 import pkgutil
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from wavetune import _core
 from wavetune._core import Error, InputError
 from wavetune._family import named_shape
 from wavetune._options import Options, TuneOptions
-from wavetune._serving import TuningWarning, is_serving
+from wavetune._serving import is_serving
 from wavetune._triton.description import Description
 from wavetune._triton.inputs import InputMaker, Launched, inside_inputs
 from wavetune._triton.kernel import Arguments
@@ -51,7 +50,7 @@ class Autotuner(triton.runtime.Autotuner):
         description.tuner = self
         description.do_bench = self._do_bench
         self._description = description
-        self._defaults = kernel.defaults
+        self._arguments = kernel.named
         self._read_shape = description.read_shape
         self._read_key = description.signature.key
         self._configs = description.space.configs
@@ -69,9 +68,7 @@ class Autotuner(triton.runtime.Autotuner):
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
-        if self._defaults:
-            arguments = self._defaults | arguments
+        arguments = self._arguments(args, kwargs)
         if inside_inputs and (threading.get_ident(), self._description) in inside_inputs:
             raise Launched(arguments)
         try:
@@ -111,12 +108,13 @@ class Autotuner(triton.runtime.Autotuner):
             description.kernel,
             description.space,
             description.keep_tables,
+            self._do_bench,
             lambda arguments: self._find(arguments, {}).predicted_us(arguments),
         )
 
     def best_known(self, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         """The Config for a call that is only being traced. None if there is no table."""
-        arguments = self._defaults | dict(zip(self.arg_names, args), **kwargs)  # noqa: B905
+        arguments = self._arguments(args, kwargs)
         with self._lock:
             table = self._find(arguments, {})
             table.borrow(self._tables_here())
@@ -132,7 +130,7 @@ class Autotuner(triton.runtime.Autotuner):
         key = (device, description.key_of(call))
         if key not in self._tables:
             for name in description.space.parameters:
-                if name in call and name not in self._defaults:
+                if name in call and name not in description.kernel.defaults:
                     raise InputError(f"{name} is in the configs, so a call cannot pass it too")
             runtime = current_runtime(description.kernel.interpreted)
             if device not in self._files:
@@ -176,29 +174,21 @@ class Autotuner(triton.runtime.Autotuner):
         _, budget_s, shortfall = table.about
         if not shortfall or table.warned:
             return
-        table.warned = True
         name = self._description.kernel.name
         if self._description.options["budget_s"] > budget_s and not self._reason_not_to_tune(table):
             table.tune({})
-        else:
-            warnings.warn(
-                f"the table of {name} was made in {budget_s:g} s, too little {shortfall}; "
-                f"call {name}.tune(refine=True)",
-                TuningWarning,
-                stacklevel=5,
-            )
+        table.warn_once(
+            f"the table of {name} was made in {budget_s:g} s, too little {shortfall}; "
+            f"call {name}.tune(refine=True)"
+        )
 
     def _tune_or_warn(self, table: KernelTable) -> None:
         kernel = self._description.kernel
         if reason := self._reason_not_to_tune(table):
-            if not table.warned:
-                table.warned = True
-                warnings.warn(
-                    f"{kernel.name} has no table for these arguments, and {reason}, so it runs "
-                    f"a default config; call {kernel.name}.tune() beforehand",
-                    TuningWarning,
-                    stacklevel=5,
-                )
+            table.warn_once(
+                f"{kernel.name} has no table for these arguments, and {reason}, so it runs "
+                f"a default config; call {kernel.name}.tune() beforehand"
+            )
         # The interpreter's own times say nothing about any GPU.
         elif not kernel.interpreted or self._do_bench is not None:
             table.tune({})
@@ -267,8 +257,8 @@ class Autotuner(triton.runtime.Autotuner):
         """
         with self._lock:
             if "grid" in kwargs:
-                named = dict(zip(self.arg_names, map(MockTensor.wrap_dtype, args), strict=False))
-                tables = [self._ready_table({**self._defaults, **named, **kwargs}, {})]
+                call = self._arguments(map(MockTensor.wrap_dtype, args), kwargs)
+                tables = [self._ready_table(call, {})]
             else:
                 tables = [] if kwargs else self._tables_here()
                 tables = tables or [self._ready_table(self._example_call(kwargs), kwargs)]

@@ -47,6 +47,11 @@ class Kernel:
         )
         self.unspecialised = {self.arguments[a] if isinstance(a, int) else a for a in exempt or ()}
 
+    def named(self, args: Iterable[Any], kwargs: Arguments) -> Arguments:
+        """All of a call's arguments."""
+        given = dict(zip(self.arguments, args), **kwargs)  # noqa: B905
+        return self.defaults | given if self.defaults else given
+
     def require_arguments(self, names: Iterable[str], user: str) -> None:
         for name in names:
             if name not in self.arguments:

@@ -21,6 +21,12 @@ _Key = TypeVar("_Key")
 Job = Callable[[], object]
 
 
+def for_hook(tuner: Any, arguments: Arguments, by_user: bool) -> Arguments:
+    """Triton's own hooks fail on an optional tensor that is None."""
+    names = () if by_user else (*tuner.reset_to_zero, *tuner.restore_value)
+    return arguments | {name: torch.empty(0) for name in names if arguments[name] is None}
+
+
 class Run:
     """A `tuner`'s hooks, which heed `reset_to_zero` and `restore_value`, run before and after."""
 
@@ -40,14 +46,9 @@ class Run:
         """From any thread. None under the interpreter."""
         return self._kernel.run(**{**self.arguments, "warmup": True})
 
-    def _for_hook(self, by_user: bool) -> Arguments:
-        """Triton's own hooks fail on an optional tensor that is None."""
-        names = () if by_user else (*self._tuner.reset_to_zero, *self._tuner.restore_value)
-        return self.arguments | {n: torch.empty(0) for n in names if self.arguments[n] is None}
-
     def before(self) -> None:
         if tuner := self._tuner:
-            tuner.pre_hook(self._for_hook(tuner.user_defined_pre_hook))
+            tuner.pre_hook(for_hook(tuner, self.arguments, tuner.user_defined_pre_hook))
 
     def launch(self) -> None:
         try:
@@ -60,7 +61,8 @@ class Run:
 
     def after(self, error: Exception | None = None) -> None:
         if tuner := self._tuner:
-            tuner.post_hook(self._for_hook(tuner.user_defined_post_hook), exception=error)
+            arguments = for_hook(tuner, self.arguments, tuner.user_defined_post_hook)
+            tuner.post_hook(arguments, exception=error)
 
 
 class Binary(NamedTuple):

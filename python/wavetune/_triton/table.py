@@ -203,6 +203,11 @@ class KernelTable:
             } | supervisor.failures()
         return result, About({}, options.budget_s, starved or _shortfall(result, table_inputs))
 
+    def warn_once(self, message: str) -> None:
+        if not self.warned:
+            self.warned = True
+            warnings.warn(message, TuningWarning, stacklevel=6)
+
     def _report(self, notes: list[str]) -> None:
         # Wrong results first: they may be bugs.
         dropped = sorted(

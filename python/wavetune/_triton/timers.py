@@ -47,6 +47,11 @@ class Timer:
         return [statistics.median(each) for each in times_us]
 
 
+def bench_us(do_bench: Callable[..., Any], call: Callable[[], None]) -> float:
+    ms = do_bench(call, quantiles=(0.5, 0.2, 0.8))
+    return float(ms[0] if isinstance(ms, Sequence) else ms) * 1000
+
+
 class BenchTimer(Timer):
     """Through the user's `do_bench`, which does its own repeating."""
 
@@ -69,8 +74,7 @@ class BenchTimer(Timer):
         with self._watch.over([run]):
             call()
         with self._watch.over([run]):
-            ms = self._do_bench(call, quantiles=(0.5, 0.2, 0.8))
-        return float(ms[0] if isinstance(ms, Sequence) else ms) * 1000
+            return bench_us(self._do_bench, call)
 
 
 class EventTimer(Timer):

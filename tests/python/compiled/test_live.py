@@ -42,7 +42,7 @@ def stock(configs=CONFIGS, wrap=lambda kernel: kernel, key=("N", "K"), **options
 
 
 def wait_for_compiles():
-    while background._batch or background._waiting:
+    while background.busy:
         background.poll()
         time.sleep(0.01)
 
@@ -74,7 +74,7 @@ def command(*words):
 def test_each_call_is_launched_once_and_new_sizes_get_good_picks(use_gpu, model):
     gpu = use_gpu(model, stand_in)
     gpu.sms = 4
-    kernel = stock(do_bench=lambda *_, **__: pytest.fail("replayed"), reset_to_zero=["a"])
+    kernel = stock(do_bench=lambda *_, **__: pytest.fail("replayed"), restore_value=["a"])
     heights = serve(kernel)
     assert [ran["BLOCK_M"] for ran in gpu.launches] == heights
     assert launch(kernel, torch.ones(5, 128), 128).eq(1).all()
@@ -89,6 +89,56 @@ def test_the_decorator_learns_without_install(gpu):
     assert len(gpu.launches) == 500
     wavetune.set_serving()
     assert_picks_well(kernel)
+
+
+@pytest.mark.parametrize("own_hook", [False, True])
+def test_tensors_are_reset_in_the_same_calls_as_under_triton(gpu, own_hook):
+    def hook(arguments, reset_only=False):
+        arguments["c"].zero_()
+
+    def add(call):
+        call.c.add_(1)
+        return 1.0
+
+    def sums():
+        options = {"pre_hook": hook} if own_hook else {"reset_to_zero": ["c"]}
+        kernel = stock(key=["N", "stride_k"], do_bench=lambda call, **_: call() or [1], **options)
+        found = []
+        for m, n, k in [(5, 16, 1), (5, 16, 1), (7, 16, 1), (5, 32, 1), (5, 16, 2), (5, 32, 1)] * 2:
+            kernel[(1,)](torch.ones(1), c := torch.full((1,), 10.0), m, n, 128, 1, k)
+            found.append(c.item())
+        return found
+
+    gpu.stand_in = add
+    ours = sums()
+    wavetune.uninstall()
+    assert ours == sums() == [1, 11, 11, 1, 1, 11] + [11] * 6
+
+
+def test_a_do_bench_that_launches_once_decides_what_is_best(gpu):
+    def tallest_wins(call, quantiles):
+        call()
+        return [1 / gpu.launches[-1]["BLOCK_M"]] * 3
+
+    kernel = wavetune.autotune(CONFIGS, ["N"], do_bench=tallest_wins)(triton.jit(toy))
+    assert serve(kernel, sizes=[5], calls=40)[-1] == 256
+    assert len(gpu.launches) == 40
+    learner.save_all()
+    assert serve(stock(), sizes=[5], calls=40)[-1] == 16
+
+
+def test_a_do_bench_that_replays_is_given_up_with_one_warning(gpu):
+    replays = lambda call, quantiles: [call() or 1.0 for _ in quantiles]  # noqa: E731
+    kernel = wavetune.autotune(CONFIGS, ["N"], do_bench=replays)(triton.jit(toy))
+    with pytest.warns(wavetune.TuningWarning, match="do_bench of toy replays") as caught:
+        assert serve(kernel, sizes=[5], calls=40)[-1] == 16
+    assert (len(caught), len(gpu.launches)) == (1, 40)
+
+
+@pytest.mark.parametrize(("first", "others", "run"), [(0, 256, 3), (0, 257, 1), (400, 800, 3)])
+def test_a_config_that_would_grow_the_stack_is_not_tried(gpu, first, others, run):
+    gpu.spills = lambda: first if gpu.loads == 1 else others
+    assert len({*serve(stock(), calls=30)}) == run
 
 
 def test_the_decorator_refuses_what_only_profiling_heeds():
@@ -356,3 +406,16 @@ def test_the_environment_installs_it_with_no_change_to_the_program(value, monkey
     monkeypatch.setenv("WAVETUNE_INSTALL", value)
     said = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True)
     assert said.split() == [str(value == "1")] * 2
+
+
+def test_the_environment_installs_it_when_pytorch_is_the_one_to_import_triton(monkeypatch):
+    monkeypatch.setenv("WAVETUNE_INSTALL", "1")
+    program = """
+from torch._dynamo.variables.functions import DynamoTritonHOPifier as tracer
+import triton
+for method in triton.runtime.Autotuner.run, tracer.call_triton_kernel:
+    print("wavetune" in method.__code__.co_filename)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["True"] * 2
+    )

@@ -12,7 +12,7 @@ from wavetune._core import InputError
 from wavetune._serving import TuningWarning
 from wavetune._triton.configs import Configs
 from wavetune._triton.kernel import Arguments, Kernel
-from wavetune._triton.live.launcher import Launcher
+from wavetune._triton.live.launcher import Launcher, triton_key
 from wavetune._triton.live.learner import save_all
 
 _ATTRIBUTE = "_wavetune"
@@ -21,14 +21,21 @@ _adopted: weakref.WeakSet[Any] = weakref.WeakSet()
 
 class _Adoption:
     def __init__(self, tuner: Any) -> None:
-        keep = not isinstance(tuner, LiveAutotuner) or tuner.keep
+        decorated = isinstance(tuner, LiveAutotuner)
         self.configs = list(tuner.configs)
         # Whatever else is in the cache, the kernel's package has put there.
         self.tuned_by_triton = set(tuner.cache) if hasattr(tuner, "configs_timings") else set()
         self.launcher = None
         try:
             configs = Configs(tuner.configs, bool(tuner.early_config_prune or tuner.perf_model))
-            self.launcher = Launcher(tuner, Kernel(tuner.fn), configs, keep)
+            self.launcher = Launcher(
+                tuner,
+                Kernel(tuner.fn),
+                configs,
+                keep=not decorated or tuner.keep,
+                # One that was written for Triton's tuner replays, and trying it would synchronise.
+                do_bench=tuner._do_bench if decorated else None,
+            )
         except InputError:
             warnings.warn(
                 f"Triton's own tuner keeps {tuner.base_fn.__name__}, as its configs, or the "
@@ -36,14 +43,6 @@ class _Adoption:
                 TuningWarning,
                 stacklevel=2,
             )
-
-
-def _cache_key(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
-    given = dict(zip(tuner.arg_names, args)) | kwargs  # noqa: B905
-    dtypes = (
-        str(v.dtype) for k, v in given.items() if k in tuner.arg_names and hasattr(v, "dtype")
-    )
-    return *(given[name] for name in tuner.keys if name in given), *dtypes
 
 
 def launcher_for(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> Launcher | None:
@@ -56,10 +55,15 @@ def launcher_for(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> Launch
             adoption = tuner.__dict__[_ATTRIBUTE] = _Adoption(tuner)
             _adopted.add(tuner)
     if len(tuner.cache) > len(adoption.tuned_by_triton):
-        key = _cache_key(tuner, args, kwargs)
+        key = triton_key(tuner, args, kwargs)
         if key in tuner.cache and key not in adoption.tuned_by_triton:
             return None
     return adoption.launcher
+
+
+def learning_kernels() -> list[str]:
+    """The names of those that have been called."""
+    return sorted({t.base_fn.__name__ for t in _adopted if t.__dict__[_ATTRIBUTE].launcher})
 
 
 def release_all() -> None:

@@ -55,6 +55,10 @@ class Background:
         self._batch: dict[int, tuple[str, Compile]] = {}
         self._child: tuple[_core.ChildProcess, Connection] | None = None
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._batch or self._waiting)
+
     def submit(self, key: str, job: Callable[[], object]) -> Compile:
         """It starts with a later `poll`. Jobs with the same key are done once."""
         with self._lock:

@@ -18,16 +18,19 @@ _LARGEST = 2**63 - 1
 
 
 class Option(NamedTuple):
-    """One config on one call."""
+    """One config, with what its heuristics give."""
 
     config: int
-    blocks: int
     # Tells its binary from the others of calls that are specialised alike.
     binary: Hashable
 
 
 def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+    try:
+        hash(value)
+    except TypeError:
+        return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+    return value
 
 
 class CallReader:
@@ -35,6 +38,10 @@ class CallReader:
         self._kernel = kernel
         self._configs = configs
         self._texts: list[str] = []
+        # For each config, its values of the kernel's arguments, which are all that a grid sees.
+        self._tiles: list[str] = []
+        # Calls share these, as many new objects would set off Python's collector.
+        self._options: dict[Hashable, Option] = {}
         self._signature = signature = Signature(kernel, [], (), configs.parameters)
         self._variables = [name for name in signature.passed if name not in signature.exact]
         self._kind = _core.KeyReader(tuple(signature.exact), (), tuple(self._variables), [])
@@ -67,9 +74,10 @@ class CallReader:
             if isinstance(value, int):
                 sizes.append(min(abs(value), _LARGEST))
                 continue
-            tensors = [tensor for _, tensor in tensors_of({name: value})]
-            sizes.append(sum(tensor.numel() for tensor in tensors))
-            sizes[0] += sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+            sizes.append(0)
+            for _, tensor in tensors_of({name: value}):
+                sizes[-1] += (elements := tensor.numel())
+                sizes[0] += elements * tensor.element_size()
         return sizes
 
     def text_of(self, config: int) -> str:
@@ -83,24 +91,37 @@ class CallReader:
             while text in self._texts:
                 text += "'"
             self._texts.append(text)
+            self._tiles.append(source_of([s for s in settings if s[0] in self._kernel.arguments]))
         return self._texts[config]
 
-    def options(self, arguments: Arguments, configs: Iterable[int]) -> dict[str, Option]:
-        """But for those whose heuristics or grid fail on this call."""
-        kernel, found = self._kernel, {}
+    def options(
+        self, arguments: Arguments, configs: Iterable[int]
+    ) -> tuple[dict[str, Option], dict[str, int]]:
+        """And their blocks. It leaves out those whose heuristics or grid fail on this call."""
+        kernel, options, blocks = self._kernel, {}, {}
+        blocks_of_tile: dict[Hashable, int] = {}
         for config in configs:
+            text = self.text_of(config)
             try:
                 known = kernel.with_derived(arguments | self._configs.settings[config])
-                blocks = kernel.blocks(known)
+                derived = _hashable(tuple([known[name] for name in self._derived]))
+                if (tile := (self._tiles[config], derived)) not in blocks_of_tile:
+                    blocks_of_tile[tile] = kernel.blocks(known)
             except Exception:
                 continue
-            derived = [
-                _hashable(known[name]) if name in kernel.constexprs else _core.kind_of(known[name])
-                for name in self._derived
-            ]
-            if blocks:
-                found[self.text_of(config)] = Option(config, blocks, (config, *derived))
-        return found
+            if blocks_of_tile[tile]:
+                blocks[text], options[text] = blocks_of_tile[tile], self._option(config, derived)
+        return options, blocks
+
+    def _option(self, config: int, derived: tuple[Any, ...]) -> Option:
+        if not self._kernel.constexprs.issuperset(self._derived):
+            derived = tuple(
+                value if name in self._kernel.constexprs else _core.kind_of(value)
+                for name, value in zip(self._derived, derived, strict=True)
+            )
+        if (binary := (config, derived)) not in self._options:
+            self._options[binary] = Option(config, binary)
+        return self._options[binary]
 
     def middling_first(self, options: Mapping[str, Option]) -> list[str]:
         """Where nothing is known, a config with no extreme value is the safest."""

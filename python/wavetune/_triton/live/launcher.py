@@ -10,6 +10,8 @@ from wavetune import _core
 from wavetune._triton.configs import Configs
 from wavetune._triton.kernel import Arguments, Kernel
 from wavetune._triton.live.learner import Learner
+from wavetune._triton.live.timer import DoBench
+from wavetune._triton.runs import for_hook
 from wavetune._triton.runtime import current_runtime, device_reader
 
 _MOST_PICKS_KEPT = 1 << 14
@@ -18,20 +20,39 @@ _MOST_PICKS_KEPT = 1 << 14
 Guide = Callable[[Arguments], Mapping[int, float]]
 
 
+def triton_key(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
+    """Under which Triton's tuner would keep the call's config."""
+    given = dict(zip(tuner.arg_names, args)) | kwargs  # noqa: B905
+    dtypes = (
+        str(v.dtype) for k, v in given.items() if k in tuner.arg_names and hasattr(v, "dtype")
+    )
+    return *(given[name] for name in tuner.keys if name in given), *dtypes
+
+
 class Launcher:
-    """Without a guide, a call may run the configs that the tuner's own pruning leaves."""
+    """Without a guide it stands in for Triton's tuner, whose pruning and resetting it keeps."""
 
     def __init__(
-        self, tuner: Any, kernel: Kernel, configs: Configs, keep: bool, guide: Guide | None = None
+        self,
+        tuner: Any,
+        kernel: Kernel,
+        configs: Configs,
+        keep: bool,
+        do_bench: DoBench | None,
+        guide: Guide | None = None,
     ) -> None:
         self._tuner = tuner
         self._kernel = kernel
         self._configs = configs
         self._keep = keep
+        self._do_bench = do_bench
         self._guide = guide
         self._device = device_reader(kernel.interpreted)
-        is_constexpr = [name in kernel.constexprs for name in kernel.arguments]
-        self._key_of = _core.CallReader(is_constexpr, frozenset(kernel.constexprs)).read
+        self._resets = guide is None and bool(tuner.reset_to_zero or tuner.user_defined_pre_hook)
+        self._reset_keys = set(tuner.cache)
+        # A new key of Triton's must not find a settled pick, even if only a float is new.
+        exact = frozenset(kernel.constexprs).union(tuner.keys if self._resets else ())
+        self._key_of = _core.CallReader([name in exact for name in kernel.arguments], exact).read
         self._picks: dict[Hashable, int] = {}
         self._learners: dict[int, Learner] = {}
         self._lock = threading.RLock()
@@ -55,16 +76,18 @@ class Launcher:
             if (device := self._device()) not in self._learners:
                 runtime = current_runtime(self._kernel.interpreted)
                 self._learners[device] = Learner(
-                    self._kernel, self._configs, runtime, self._keep, self._picks.clear
+                    self._kernel,
+                    self._configs,
+                    runtime,
+                    self._keep,
+                    self._do_bench,
+                    self._picks.clear,
                 )
             return self._learners[device]
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-        return self._kernel.defaults | dict(zip(self._kernel.arguments, args), **kwargs)  # noqa: B905
-
     def _allowed(self, args: tuple[Any, ...], kwargs: Arguments) -> Mapping[int, float]:
         if self._guide is not None:
-            return self._guide(self._arguments(args, kwargs))
+            return self._guide(self._kernel.named(args, kwargs))
         with self._lock:
             self._tuner.nargs = dict(zip(self._kernel.arguments, args))  # noqa: B905
             try:
@@ -76,7 +99,7 @@ class Launcher:
             return dict.fromkeys(map(self._configs.index_of, left), 0)
 
     def _choose_and_launch(self, key: Hashable, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-        arguments, learner = self._arguments(args, kwargs), self._learner()
+        arguments, learner = self._kernel.named(args, kwargs), self._learner()
         if not learner.reader.is_whole(arguments, kwargs):
             return self._launch(0, args, kwargs)
         with learner.lock:
@@ -90,11 +113,21 @@ class Launcher:
                 self._picks[key] = choice.config
             if kwargs.get("warmup"):
                 return self._launch(choice.config, args, kwargs)
+            if self._resets:
+                self._reset_at_new_key(choice.config, args, kwargs)
             return choice.start(lambda: self._launch(choice.config, args, kwargs))
+
+    def _reset_at_new_key(self, index: int, args: tuple[Any, ...], kwargs: Arguments) -> None:
+        """Triton does so once it has benchmarked, and a caller may count on it."""
+        tuner = self._tuner
+        if (key := triton_key(tuner, args, kwargs)) not in self._reset_keys:
+            self._reset_keys.add(key)
+            arguments = self._kernel.named(args, kwargs) | self._configs.settings[index]
+            tuner.pre_hook(for_hook(tuner, arguments, tuner.user_defined_pre_hook), reset_only=True)
 
     def best_known(self, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         """The Config for a call that is only being traced. None if there is nothing to go by."""
         index = self._learner().best_known(
-            self._arguments(args, kwargs), self._allowed(args, kwargs)
+            self._kernel.named(args, kwargs), self._allowed(args, kwargs)
         )
         return None if index is None else self._configs.configs[index]

@@ -20,6 +20,7 @@ from wavetune._triton.live.background import background
 from wavetune._triton.live.binaries import Binaries
 from wavetune._triton.live.calls import CallReader, Option
 from wavetune._triton.live.store import open_kernel
+from wavetune._triton.live.timer import DoBench, LiveBenchTimer
 from wavetune._triton.runs import Run
 from wavetune._triton.runtime import Runtime
 from wavetune._triton.signature import Key
@@ -61,6 +62,7 @@ class _Call(NamedTuple):
     binaries: Binaries
     sizes: list[int]
     options: dict[str, Option]
+    blocks: dict[str, int]
     prior_us: dict[str, float]
 
 
@@ -91,6 +93,7 @@ class Learner:
         configs: Configs,
         runtime: Runtime,
         keep: bool,
+        do_bench: DoBench | None,
         forget_picks: Callable[[], None],
     ) -> None:
         self.lock = threading.RLock()
@@ -99,8 +102,10 @@ class Learner:
         self._configs = configs
         self._runtime = runtime
         self._forget_picks = forget_picks
-        self._known, self._frozen = open_kernel(kernel, runtime, keep)
+        self._known, self._frozen = open_kernel(kernel, runtime, keep, do_bench)
         self._timer = runtime.live_timer()
+        if do_bench is not None:
+            self._timer = LiveBenchTimer(do_bench, self._timer, kernel.name)
         self._kinds: dict[Key, _Kind] = {}
         self._binaries: dict[Key, Binaries] = {}
         self._calls: dict[Hashable, _Call] = {}
@@ -135,19 +140,19 @@ class Learner:
     def _read(self, arguments: Arguments, allowed: Mapping[int, float], whole: bool) -> _Call:
         """Unless `whole`, a kind that learns no more weighs only the configs that win somewhere."""
         reader, kind = self.reader, self._kind_of(arguments)
-        options = {}
-        if not whole and not kind.learns:
-            winners = (config for config in allowed if reader.text_of(config) in kind.winners)
-            options = reader.options(arguments, winners)
-        options = options or reader.options(arguments, allowed)
+        narrow = not whole and not kind.learns
+        configs = [c for c in allowed if reader.text_of(c) in kind.winners] if narrow else allowed
+        options, blocks = reader.options(arguments, configs)
+        if narrow and not options:
+            options, blocks = reader.options(arguments, allowed)
         sizes = reader.sizes(arguments)
         prior_us = {text: allowed[o.config] for text, o in options.items() if allowed[o.config]}
         if not prior_us and kind.nearest is not None:
-            prior_us = kind.nearest.predict_us(sizes, {t: o.blocks for t, o in options.items()})
+            prior_us = kind.nearest.predict_us(sizes, blocks)
         key = reader.specialisation(arguments)
         if key not in self._binaries:
             self._binaries[key] = Binaries(self._runtime)
-        return _Call(kind, self._binaries[key], sizes, options, prior_us)
+        return _Call(kind, self._binaries[key], sizes, options, blocks, prior_us)
 
     def best_known(self, arguments: Arguments, allowed: Mapping[int, float]) -> int | None:
         """Without compiling anything. None if there is nothing to go by."""
@@ -160,8 +165,12 @@ class Learner:
             return call.options[order[0]].config if order else None
 
     def _blocks(self, call: _Call) -> dict[str, int]:
-        failure = call.binaries.failure
-        return {text: o.blocks for text, o in call.options.items() if not failure(o.binary)}
+        """Of the configs that have not failed."""
+        if not (failed := call.binaries.failed()):
+            return call.blocks
+        return {
+            t: blocks for t, blocks in call.blocks.items() if call.options[t].binary not in failed
+        }
 
     def choose(self, key: Hashable, arguments: Arguments, allowed: Allowed) -> Choice | None:
         """None if no config can run the call."""
@@ -219,7 +228,9 @@ class Learner:
         compiled = {text for text in (*wanted, *better) if binaries.is_compiled(*need(text))}
         background.poll()
         ready = compiled & self._blocks(call).keys()
-        if tried := first_to_load(t for t in wanted if t in ready and t not in kind.running):
+        due = (text for text in wanted if text in ready and text not in kind.running)
+        in_use = options[usable].binary
+        if tried := next((t for t in due if binaries.load_to_try(*need(t), in_use)), None):
             start = functools.partial(self._time, call, blocks, tried)
             return Choice(options[tried].config, False, start)
         best = first_to_load(text for text in better if text in ready) or usable

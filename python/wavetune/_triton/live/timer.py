@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from wavetune._serving import TuningWarning
+from wavetune._triton.timers import bench_us
+
+DoBench = Callable[..., Any]
 # Is given the microseconds, or None if the timing was spoilt.
 OnTimed = Callable[[float | None], None]
 
@@ -23,6 +29,10 @@ class LiveTimer:
 
     def collect(self) -> None:
         """Reports the launches that have ended."""
+
+    def stream(self) -> object:
+        """Where a launch would go now."""
+        return None
 
 
 class _Running(NamedTuple):
@@ -45,12 +55,15 @@ class LiveEventTimer(LiveTimer):
         self._running: deque[_Running] = deque()
         self._spare: list[Any] = []
 
+    def stream(self) -> object:
+        return self._api.current_stream()
+
     def _event(self) -> Any:
         return self._spare.pop() if self._spare else self._api.Event(enable_timing=True)
 
     def time(self, launch: Callable[[], Any], done: OnTimed) -> Any:
         start, end = self._event(), self._event()
-        stream = self._api.current_stream()
+        stream = self.stream()
         start_s = time.perf_counter()
         if self._spin is not None:
             self._spin(int(self._spin_us * self._CYCLES_PER_US))
@@ -72,3 +85,44 @@ class LiveEventTimer(LiveTimer):
             start, end, done = self._running.popleft()
             self._spare += start, end
             done(start.elapsed_time(end) * 1000)
+
+
+class _Replay(BaseException):
+    """Ends a `do_bench` that asks for more than the caller's own launch."""
+
+
+class LiveBenchTimer(LiveTimer):
+    """Through the user's `do_bench`, unless that turns out to replay."""
+
+    def __init__(self, do_bench: DoBench, otherwise: LiveTimer, kernel_name: str) -> None:
+        self._do_bench: DoBench | None = do_bench
+        self._otherwise = otherwise
+        self._kernel_name = kernel_name
+
+    def time(self, launch: Callable[[], Any], done: OnTimed) -> Any:
+        if self._do_bench is None:
+            return self._otherwise.time(launch, done)
+        results: list[Any] = []
+        stream = self._otherwise.stream()
+
+        def launch_once() -> None:
+            # On another stream, or in a graph, it would not follow the caller's work.
+            if results or self._otherwise.stream() != stream:
+                raise _Replay
+            results.append(launch())
+
+        try:
+            us: float | None = bench_us(self._do_bench, launch_once)
+        except _Replay:
+            us = self._do_bench = None
+            warnings.warn(
+                f"the do_bench of {self._kernel_name} replays the kernel, which a live call cannot "
+                "do, so WaveTune's own timer takes over",
+                TuningWarning,
+                stacklevel=2,
+            )
+        done(us if results and us is not None and 0 <= us < math.inf else None)
+        return results[0] if results else launch()
+
+    def collect(self) -> None:
+        self._otherwise.collect()
