@@ -11,7 +11,7 @@ PYTHON ?= python3
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
-  bench-live bench-decode bench-paged bench-moe bench-gemm_fp8 sanitize fuzz races lint format setup configure configure-python wheel install clean
+  bench-live bench-live-tests bench-decode bench-paged bench-moe bench-gemm_fp8 sanitize fuzz races lint format setup configure configure-python wheel install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -52,12 +52,13 @@ bench-triton: configure-python
 	PYTHONPATH=$(BUILD)/python "$$(scripts/test_python.sh $(BUILD))" benchmarks/triton_bench.py $(ARGS)
 	python3 benchmarks/render.py
 
-bench-live: configure-python
+bench-live bench-live-tests: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python
 	python=$$(scripts/test_python.sh $(BUILD)) && \
-	"$$python" -m pip install --quiet --no-deps --upgrade --target $(BUILD)/live-packages \
-	  -r benchmarks/live-requirements.txt && \
-	PYTHONPATH=$(BUILD)/python:$(BUILD)/live-packages "$$python" benchmarks/live_bench.py $(ARGS)
+	scripts/live_packages.sh "$$python" $(BUILD)/live-packages && \
+	PYTHONPATH=$(abspath $(BUILD))/python:$(abspath $(BUILD))/live-packages "$$python" \
+	  benchmarks/$(if $(filter %-tests,$@),live_tests.py $(BUILD)/live-packages,live_bench.py) $(ARGS)
+	python3 benchmarks/render.py
 
 bench-engine: configure-python
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune_python wavetune_cli

@@ -4,204 +4,171 @@ docs/live.md has the method. Writes benchmarks/results/GPU/live.csv.
 """
 
 import argparse
-import math
+import json
 import multiprocessing
 import operator
 import os
-import random
+import shutil
 import statistics
+import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-import torch
-import triton
-from live_workloads import WORKLOADS
+from live_worker import UNSEEN, Outcome, Worker
+from live_workloads import QUICK, WORKLOADS
 from result_files import RESULTS, gpu_folder_name, write_rows
+from triton.runtime.cache import triton_key
 
-import wavetune
-from wavetune._triton.kernel import Arguments
-from wavetune._triton.runs import Run, build_all, hooks_of
-from wavetune._triton.runtime import current_runtime
-
-MOST_TOKENS = 8192
-UNSEEN = [23, 90, 333, 700, 1500, 2900, 5001, 7777]
-SEARCHED = [2**power for power in range(4, 14)]
-HOST_TOKENS, HOST_CALLS = 256, 31
-# A model's other layers take this long between two calls of the same kernel.
-STEP_S = 0.02
-
-# A kernel's package and name, and which of its launches in one step this is.
-Site = tuple[str, str, int]
-# Launches a tuner's call in its own way, and may return the seconds that are not to be counted.
-Launch = Callable[[Site, Any, tuple[Any, ...], Arguments], float | None]
+TUNERS = ("triton", "wavetune")
+PHASES = (*TUNERS, "best")
+# This process never starts the GPU, so its children need not import PyTorch again.
+FORK = multiprocessing.get_context("fork")
 
 
-@dataclass
-class Outcome:
-    total_s: dict[Site, float] = field(default_factory=lambda: defaultdict(float))
-    host_us: dict[Site, float] = field(default_factory=dict)
-    # On the unseen lengths: a tuner's pick as text, or each config's microseconds by that text.
-    picks: dict[tuple[Site, int], str] = field(default_factory=dict)
-    times_us: dict[tuple[Site, int], dict[str, float]] = field(default_factory=dict)
-
-
-class Model:
-    """Runs the packages' layers, with each tuned kernel's launch handed to a function."""
-
-    def __init__(self, packages: Sequence[str]) -> None:
-        self._api = triton.runtime.driver.active.get_device_interface()
-        self.runtime = current_runtime(interpreted=False)
-        self._layers = [WORKLOADS[name](self.runtime.torch_device) for name in packages]
-        self.tuned_run = triton.runtime.Autotuner.run
-
-    def step(self, tokens: int, launch: Launch) -> dict[Site, tuple[float, float]]:
-        """Each launch's seconds on the host, and until the GPU is idle again."""
-        counts: Counter[Any] = Counter()
-        seconds = {}
-
-        def run(tuner: Any, *args: Any, **kwargs: Any) -> None:
-            if len(tuner.configs) == 1:
-                self.tuned_run(tuner, *args, **kwargs)
-                return
-            name = tuner.base_fn.__module__.partition(".")[0], tuner.base_fn.__name__
-            counts[name] += 1
-            site = (*name, counts[name])
-            self._api.synchronize()
-            start_s = time.perf_counter()
-            start_s += launch(site, tuner, args, kwargs) or 0
-            host_s = time.perf_counter() - start_s
-            self._api.synchronize()
-            seconds[site] = host_s, time.perf_counter() - start_s
-
-        triton.runtime.Autotuner.run = run
-        try:
-            with torch.no_grad():
-                for layers in self._layers:
-                    layers(tokens)
-        finally:
-            triton.runtime.Autotuner.run = self.tuned_run
-        return seconds
-
-    def serve(self, calls: int, launch: Callable[[int], Launch], outcome: Outcome) -> None:
-        draw = random.Random(0)
-        for _ in range(calls):
-            tokens = int(math.exp(draw.uniform(math.log(16), math.log(MOST_TOKENS))))
-            tokens += tokens in UNSEEN
-            next_s = time.perf_counter() + STEP_S
-            for site, (_, whole_s) in self.step(tokens, launch(tokens)).items():
-                outcome.total_s[site] += whole_s
-            time.sleep(max(next_s - time.perf_counter(), 0))
-
-
-def with_tuner(install: bool, packages: Sequence[str], calls: int) -> Outcome:
-    if install:
-        wavetune.install()
-    model, outcome = Model(packages), Outcome()
-    picks: dict[Site, Any] = {}
-
-    def launch(site: Site, tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> None:
-        model.tuned_run(tuner, *args, **kwargs)
-        picks[site] = tuner.best_config
-
-    model.serve(calls, lambda _: launch, outcome)
-    wavetune.set_serving()
-    for tokens in UNSEEN:
-        model.step(tokens, launch)
-        outcome.picks |= {(site, tokens): str(config) for site, config in picks.items()}
-    steps = [model.step(HOST_TOKENS, launch) for _ in range(HOST_CALLS)]
-    outcome.host_us = {s: statistics.median(step[s][0] for step in steps) * 1e6 for s in steps[0]}
-    return outcome
-
-
-def with_best_configs(packages: Sequence[str], calls: int) -> Outcome:
-    model, outcome = Model(packages), Outcome()
-    timer = model.runtime.timer()
-    best: dict[tuple[Site, int], Any] = {}
-
-    def search(tokens: int) -> Launch:
-        def launch(site: Site, tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> None:
-            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-            arguments, hooks = tuner.nargs | kwargs, hooks_of(tuner)
-            runs = {c: Run(tuner.fn, c, arguments, hooks) for c in tuner.prune_configs(kwargs)}
-            build_all(
-                dict(runs), model.runtime, 120, lambda c, b: not b.failure or bool(runs.pop(c))
-            )
-            times_us = dict(zip(runs, timer.median_us([*runs.values()], 9), strict=True))
-            outcome.times_us[site, tokens] = {str(c): us for c, us in times_us.items()}
-            best[site, tokens] = min(times_us, key=times_us.__getitem__)
-
-        return launch
-
-    def bare(tokens: int) -> Launch:
-        nearest = min({*SEARCHED, *UNSEEN}, key=lambda length: abs(math.log(length / tokens)))
-
-        def launch(site: Site, tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> float:
-            start_s, config = time.perf_counter(), best[site, nearest]
-            arguments = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
-            Run(tuner.fn, config, arguments).compile()[1, 1, 1]
-            uncounted_s = time.perf_counter() - start_s
-            if config.pre_hook is not None:
-                config.pre_hook(arguments | config.all_kwargs())
-            tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-            return uncounted_s
-
-        return launch
-
-    for tokens in SEARCHED + UNSEEN:
-        model.step(tokens, search(tokens))
-    model.serve(calls, bare, outcome)
-    return outcome
-
-
-def rows(tuners: dict[str, Outcome], best: Outcome) -> list[dict[str, object]]:
-    found: list[dict[str, object]] = []
-    for package, kernel in sorted({site[:2] for site in best.total_s}):
-        sites = [site for site in best.total_s if site[:2] == (package, kernel)]
-        cases = [(site, tokens) for site in sites for tokens in UNSEEN]
-        oracle_us = [min(best.times_us[case].values()) for case in cases]
-        row: dict[str, object] = {"package": package, "kernel": kernel}
-        row["configs"] = len(best.times_us[cases[0]])
-        for name, outcome in tuners.items():
-            picks_us = [best.times_us[case][outcome.picks[case]] for case in cases]
-            lost_s = sum(outcome.total_s[site] - best.total_s[site] for site in sites)
+def rows(workload: str, outcomes: dict[str, Outcome]) -> Iterator[dict[str, object]]:
+    best = outcomes["best"]
+    sites_of: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for site in best:
+        if all(site in outcome for outcome in outcomes.values()):
+            sites_of[tuple(site.split()[:2])].append(site)
+    for (package, kernel), sites in sites_of.items():
+        cases = [
+            (site, str(n)) for site in sites for n in UNSEEN if str(n) in best[site]["times_us"]
+        ]
+        times_us = [best[site]["times_us"][length] for site, length in cases]
+        oracle_us = [min(each.values()) for each in times_us]
+        row: dict[str, object] = {"package": package, "kernel": kernel, "workload": workload}
+        row["configs"] = best[sites[0]]["configs"]
+        ours = outcomes["wavetune"][sites[0]]
+        for name in TUNERS:
+            outcome = outcomes[name]
+            picks = [outcome[site]["picks"][length] for site, length in cases]
+            picks_us = [each[pick] for each, pick in zip(times_us, picks, strict=True)]
+            lost_s = sum(outcome[site]["total_s"] - best[site]["total_s"] for site in sites)
             row |= {
                 f"{name}_lost_s": f"{lost_s:.3f}",
                 f"{name}_us": f"{statistics.geometric_mean(picks_us):.2f}",
                 f"{name}_worst": f"{max(map(operator.truediv, picks_us, oracle_us)):.3f}",
-                f"{name}_host_us": f"{outcome.host_us[sites[0]]:.1f}",
+                f"{name}_host_us": f"{ours['host_us'][name]:.1f}",
             }
-        found.append(row | {"oracle_us": f"{statistics.geometric_mean(oracle_us):.2f}"})
-    return found
-
-
-def in_new_process(caches: Path, work: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    os.environ.update(WAVETUNE_CACHE_DIR=f"{caches}/wavetune", TRITON_CACHE_DIR=f"{caches}/triton")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--packages", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--calls", type=int, default=2000)
-    parser.add_argument("--output", type=Path, help="instead of the GPU's folder of results")
-    options = parser.parse_args()
-    output = options.output or RESULTS / gpu_folder_name(torch.cuda.get_device_name()) / "live.csv"
-    load = options.packages, options.calls
-    with tempfile.TemporaryDirectory() as scratch:
-        tuners = {
-            name: in_new_process(Path(scratch, name), with_tuner, name == "wavetune", *load)
-            for name in ("triton", "wavetune")
+        row["oracle_us"] = f"{statistics.geometric_mean(oracle_us):.2f}"
+        yield row | {
+            "wavetune_new_size_host_us": f"{statistics.median(ours['new_size_host_us']):.1f}",
+            "wavetune_served_s": f"{ours['served_s']:.0f}",
+            "wavetune_learning_calls": ours["learning_calls"],
         }
-        best = in_new_process(Path(scratch, "triton"), with_best_configs, *load)
-    write_rows(output, rows(tuners, best))
+
+
+class Benchmark:
+    """Each phase of each workload runs in a new process, and leaves its outcome in a file."""
+
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self._options = options
+        self._folder = folder / f"{options.calls}-calls-{options.step_ms:g}-ms"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._start_s = time.monotonic()
+
+    def _path(self, workload: str, phase: str) -> Path:
+        return self._folder / f"{workload}.{phase}.json"
+
+    def _read(self, workload: str, phases: Sequence[str]) -> dict[str, Outcome]:
+        return {p: json.loads(self._path(workload, p).read_text())["sites"] for p in phases}
+
+    def _failed_kernels(self, workload: str) -> list[str]:
+        return [path.stem.split(".")[1] for path in self._folder.glob(f"{workload}.*.failed")]
+
+    def _is_whole(self, workload: str) -> bool:
+        return all(self._path(workload, phase).exists() for phase in PHASES)
+
+    def _measure(self, workload: str, phase: str, running: Any) -> None:
+        """In the child."""
+        caches, calls = self._folder / "caches" / workload, self._options.calls
+        shutil.rmtree(caches / phase, ignore_errors=True)
+        os.environ["WAVETUNE_CACHE_DIR"] = str(caches / phase / "wavetune")
+        os.environ["TRITON_CACHE_DIR"] = str(binaries := caches / phase / "triton")
+        if phase == "best":
+            # What it has to compile must not slow down Triton's tuner on another workload.
+            os.nice(19)
+            for made in filter(Path.exists, (caches / tuner / "triton" for tuner in TUNERS)):
+                shutil.copytree(made, binaries, dirs_exist_ok=True)
+        left_out = self._failed_kernels(workload)
+        worker = Worker(workload, phase == "wavetune", self._folder / "gpu", left_out, running)
+        if phase == "best":
+            sites = worker.with_best_configs(calls, [*self._read(workload, TUNERS).values()])
+        else:
+            # Triton does nothing between calls, so its calls need not wait.
+            sites = worker.with_tuner(calls, self._options.step_ms / 1000 * (phase == "wavetune"))
+        partial = self._path(workload, "partial")
+        partial.write_text(json.dumps({"gpu": worker.gpu, "sites": sites}))
+        partial.replace(self._path(workload, phase))
+
+    def _run(self, workloads: Sequence[str], phases: Sequence[str]) -> None:
+        """The workloads go through the phases side by side."""
+        children: dict[Any, tuple[Any, str, str, Any]] = {}
+
+        def start_next(workload: str) -> None:
+            if due := [phase for phase in phases if not self._path(workload, phase).exists()]:
+                running = FORK.RawArray("c", 1024)
+                child = FORK.Process(target=self._measure, args=(workload, due[0], running))
+                child.start()
+                children[child.sentinel] = child, workload, due[0], running
+
+        for workload in workloads:
+            start_next(workload)
+        while children:
+            child, workload, phase, running = children.pop(wait(list(children))[0])
+            child.join()
+            news = f"ended with status {child.exitcode}" if child.exitcode else "done"
+            if kernel := running.value.decode():
+                news += f" in {kernel}, and starts again without that kernel"
+                (self._folder / f"{workload}.{kernel}.failed").write_text(f"{phase}\n")
+            elapsed_s = time.monotonic() - self._start_s
+            print(f"{elapsed_s:4.0f} s  {workload}, {phase}: {news}", file=sys.stderr)
+            if kernel or not child.exitcode:
+                self._write()
+                start_next(workload)
+
+    def _write(self) -> None:
+        whole = list(filter(self._is_whole, WORKLOADS))
+        if found := [row for w in whole for row in rows(w, self._read(w, PHASES))]:
+            gpu = json.loads(self._path(whole[0], "best").read_text())["gpu"]
+            output = self._options.output or RESULTS / gpu_folder_name(gpu) / "live.csv"
+            output.parent.mkdir(parents=True, exist_ok=True)
+            write_rows(output, found)
+
+    def run(self) -> list[str]:
+        """Gives the workloads and kernels that failed."""
+        workloads = self._options.workloads
+        # The tuners follow each other, so that neither takes cores from the other.
+        self._run(workloads, ["wavetune"])
+        self._run([w for w in workloads if self._path(w, "wavetune").exists()], ["triton", "best"])
+        self._write()
+        kernels = [kernel for workload in workloads for kernel in self._failed_kernels(workload)]
+        return [workload for workload in workloads if not self._is_whole(workload)] + kernels
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    quick = [make.__name__ for make in QUICK]
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=quick)
+    parser.add_argument("--calls", type=int, default=2000)
+    parser.add_argument("--step-ms", type=float, default=20, help="from one call to the next")
+    parser.add_argument("--output", type=Path, help="instead of the GPU's folder of results")
+    parser.add_argument("--resume", type=Path, help="keep each phase here, and skip those found")
+    options = parser.parse_args(words)
+    # Any program that uses Triton waits for this once, whatever its tuner.
+    triton_key()
+    with tempfile.TemporaryDirectory() as scratch:
+        failed = Benchmark(options, options.resume or Path(scratch)).run()
+    if failed:
+        print(f"the results lack {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

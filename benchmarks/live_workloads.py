@@ -6,66 +6,144 @@ from collections.abc import Callable
 import torch
 
 HIDDEN, HEADS, HEAD_DIM, EXPERTS, TOP_K = 2048, 16, 128, 32, 4
+FEWEST_TOKENS, MOST_TOKENS = 16, 8192
 
-Layers = Callable[[int], None]
+Layer = Callable[[int], object]
 
 
 def _normal(device: torch.device, *sides: int, std: float = 1) -> torch.Tensor:
     return torch.empty(sides, dtype=torch.bfloat16, device=device).normal_(0, std)
 
 
-def flash_linear_attention(device: torch.device) -> Layers:
-    from fla.modules.activations import swiglu
-    from fla.modules.norm.l2norm import l2norm
+def _offsets(device: torch.device, tokens: int) -> torch.Tensor:
+    """Of three sequences of uneven lengths, end to end."""
+    return torch.tensor(sorted({0, tokens // 7, tokens // 2, tokens}), device=device)
+
+
+def fla_delta_rule(device: torch.device) -> Layer:
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    def layer(tokens: int) -> object:
+        # The rule is stable on keys of about unit length.
+        q, k, v = _normal(device, 3, 1, tokens, HEADS, HEAD_DIM, std=HEAD_DIM**-0.5)
+        gate, beta = _normal(device, 2, 1, tokens, HEADS).sigmoid()
+        offsets = _offsets(device, tokens)
+        return chunk_gated_delta_rule(q, k, v, gate.float() / -8, beta, cu_seqlens=offsets)
+
+    return layer
+
+
+def fla_gated_attention(device: torch.device) -> Layer:
     from fla.ops.gla import chunk_gla
 
-    normal = functools.partial(_normal, device)
+    def layer(tokens: int) -> object:
+        q, k, v, decay = _normal(device, 4, 1, tokens, HEADS, HEAD_DIM)
+        return chunk_gla(q, k, v, decay.abs() / -16, cu_seqlens=_offsets(device, tokens))
 
-    def layers(tokens: int) -> None:
-        # Up to three sequences of uneven lengths, end to end.
-        offsets = torch.tensor(sorted({0, tokens // 7, tokens // 2, tokens}), device=device)
-        q, k, v, decay = (normal(1, tokens, HEADS, HEAD_DIM) for _ in range(4))
-        decay = -decay.abs() / 16
-        gate, beta = decay[..., 0].float(), normal(1, tokens, HEADS).sigmoid()
-        chunk_gated_delta_rule(q, l2norm(k), v, gate, beta, cu_seqlens=offsets)
-        chunk_gla(q, k, v, decay, cu_seqlens=offsets)
-        swiglu(normal(tokens, 2 * HIDDEN), normal(tokens, 2 * HIDDEN))
-
-    return layers
+    return layer
 
 
-def liger(device: torch.device) -> Layers:
+def fla_modules(device: torch.device) -> Layer:
+    from fla.modules.activations import swiglu
+    from fla.modules.norm.l2norm import l2norm
+
+    def layer(tokens: int) -> object:
+        l2norm(_normal(device, 1, tokens, HEADS, HEAD_DIM))
+        return swiglu(*_normal(device, 2, tokens, 2 * HIDDEN))
+
+    return layer
+
+
+def fla_norms(device: torch.device) -> Layer:
+    from fla.modules.norm.fused_norm_gate import rms_norm_gated
+    from fla.modules.norm.layernorm import rms_norm
+
+    weight, head_weight = _normal(device, HIDDEN), _normal(device, HEAD_DIM)
+
+    def layer(tokens: int) -> object:
+        x, gate = _normal(device, 2, 1, tokens, HEADS, HEAD_DIM)
+        return rms_norm(rms_norm_gated(x, gate, head_weight, None).flatten(2), weight, None)
+
+    return layer
+
+
+def fla_mixers(device: torch.device) -> Layer:
+    from fla.modules.causal_conv1d import causal_conv1d
+    from fla.modules.token_shift import token_shift
+
+    taps = _normal(device, HIDDEN, 4)
+
+    def layer(tokens: int) -> object:
+        x, offsets = _normal(device, 1, tokens, HIDDEN), _offsets(device, tokens)
+        token_shift(x, offsets)
+        return causal_conv1d(x, taps, activation="silu", cu_seqlens=offsets)
+
+    return layer
+
+
+def liger_tanh(device: torch.device) -> Layer:
     from liger_kernel.ops.dyt import liger_dyt_fwd
-    from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
+
+    alpha, gamma = _normal(device, 1), _normal(device, HIDDEN)
+    return lambda tokens: liger_dyt_fwd(_normal(device, tokens, HIDDEN), alpha, gamma, None)
+
+
+def liger_mlp(device: torch.device) -> Layer:
     from liger_kernel.ops.mlp import gemm_swiglu
 
-    normal = functools.partial(_normal, device, std=HIDDEN**-0.5)
-    alpha, gamma = normal(1), normal(HIDDEN)
-    gate, up = normal(2 * HIDDEN, HIDDEN), normal(2 * HIDDEN, HIDDEN)
-    gate_up, down = normal(EXPERTS, 1536, HIDDEN), normal(EXPERTS, HIDDEN, 768)
+    gate, up = _normal(device, 2, 2 * HIDDEN, HIDDEN, std=HIDDEN**-0.5)
+    return lambda tokens: gemm_swiglu(
+        _normal(device, 1, tokens, HIDDEN), gate, up, 1.0, store_preact=False
+    )
 
-    def layers(tokens: int) -> None:
-        x = normal(tokens, HIDDEN, std=1)
-        liger_dyt_fwd(x, alpha, gamma, None)
-        gemm_swiglu(x[None], gate, up, 1.0, store_preact=False)
+
+def liger_experts(device: torch.device) -> Layer:
+    from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
+
+    weight = functools.partial(_normal, device, EXPERTS, std=HIDDEN**-0.5)
+    gate_up, down = weight(1536, HIDDEN), weight(HIDDEN, 768)
+
+    def layer(tokens: int) -> object:
         weights, ids = torch.rand(tokens, EXPERTS, device=device).topk(TOP_K)
-        LigerFusedMoEFunction.apply(x, gate_up, down, ids.int(), weights)
+        x = _normal(device, tokens, HIDDEN)
+        return LigerFusedMoEFunction.apply(x, gate_up, down, ids.int(), weights)
 
-    return layers
+    return layer
 
 
-def torchao(device: torch.device) -> Layers:
-    from torchao.prototype.blockwise_fp8_training import kernels
+def torchao_quantise(device: torch.device) -> Layer:
+    from torchao.prototype.blockwise_fp8_training.kernels import triton_fp8_blockwise_act_quant_lhs
 
+    return lambda tokens: triton_fp8_blockwise_act_quant_lhs(_normal(device, tokens, HIDDEN))
+
+
+def torchao_gemm(device: torch.device) -> Layer:
+    from torchao.prototype.blockwise_fp8_training.kernels import triton_fp8_gemm_1x128_128x128
+
+    blocks = HIDDEN // 128
     weight = _normal(device, 2 * HIDDEN, HIDDEN).to(torch.float8_e4m3fn).T
-    scales = torch.ones(2 * HIDDEN // 128, HIDDEN // 128, device=device).T
+    scales = torch.rand(2 * blocks, blocks, device=device).T
+    # The kernel reads the scales of whole tiles, also past the last token.
+    room = torch.rand(blocks * MOST_TOKENS + 256, device=device)
 
-    def layers(tokens: int) -> None:
-        x, x_scales = kernels.triton_fp8_blockwise_act_quant_lhs(_normal(device, tokens, HIDDEN))
-        kernels.triton_fp8_gemm_1x128_128x128(x, weight, x_scales, scales)
+    def layer(tokens: int) -> object:
+        x = _normal(device, tokens, HIDDEN).to(torch.float8_e4m3fn)
+        x_scales = room[: blocks * tokens].view(blocks, tokens).T
+        return triton_fp8_gemm_1x128_128x128(x, weight, x_scales, scales)
 
-    return layers
+    return layer
 
 
-WORKLOADS = {"fla": flash_linear_attention, "liger_kernel": liger, "torchao": torchao}
+QUICK = (
+    fla_delta_rule,
+    fla_modules,
+    fla_norms,
+    fla_mixers,
+    liger_tanh,
+    liger_experts,
+    torchao_quantise,
+    torchao_gemm,
+)
+# Their keys change with the length, so Triton's tuner needs many minutes for them.
+SLOW = (fla_gated_attention, liger_mlp)
+WORKLOADS: dict[str, Callable[[torch.device], Layer]] = {m.__name__: m for m in (*QUICK, *SLOW)}

@@ -13,6 +13,7 @@ import engine_figures
 import fp8_figures
 import kernel_figures
 import layer_figures
+import live_figures
 import paged_figures
 import vllm_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
@@ -217,6 +218,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "vllm_serve": vllm_figures.serve,
     "vllm_agreement": vllm_figures.agreement,
     "triton": triton,
+    "live": live_figures.live,
     "timer": timer,
     "pickers": lambda: by_family("pickers", "picker", "picker", spread, PICKERS),
     "shapes": lambda: by_family("shapes", "shapes", "shapes fitted on", geomean),

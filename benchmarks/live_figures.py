@@ -1,0 +1,35 @@
+"""The figure of learning from live calls."""
+
+import statistics
+from pathlib import Path
+
+from result_files import RESULTS, Row, mean_ratio, read, table
+
+TUNERS = ("triton", "wavetune")
+
+
+def line(label: str, configs: object, rows: list[Row]) -> list[object]:
+    def column(name: str) -> list[float]:
+        return [float(row[name]) for row in rows]
+
+    return [
+        label,
+        configs,
+        *(f"{sum(column(f'{tuner}_lost_s')):.1f}" for tuner in TUNERS),
+        *(f"{mean_ratio(rows, t, 'oracle')} / {max(column(f'{t}_worst')):.2f}" for t in TUNERS),
+        *(f"{statistics.fmean(column(f'{tuner}_host_us')):.1f}" for tuner in TUNERS),
+        f"{statistics.fmean(column('wavetune_new_size_host_us')):.0f}",
+    ]
+
+
+def figure(path: Path) -> str:
+    rows = read(path)
+    header = [path.parent.name.upper(), "configs", "time lost, s: Triton", "ours"]
+    header += ["slowdown, mean / worst: Triton", "ours", "host µs: Triton", "ours"]
+    header.append("ours at a new size")
+    lines = [line(f"{row['package']} `{row['kernel']}`", row["configs"], [row]) for row in rows]
+    return table(header, [line(f"**all {len(rows)} kernels**", "", rows), *lines])
+
+
+def live() -> str:
+    return "\n\n".join(map(figure, sorted(RESULTS.glob("*/live.csv"))))
