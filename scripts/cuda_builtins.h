@@ -16,6 +16,9 @@
 struct float2 {
   float x, y;
 };
+struct int2 {
+  int x, y;
+};
 struct uint2 {
   unsigned x, y;
 };
@@ -47,6 +50,8 @@ __device__ T __shfl_xor_sync(unsigned, T, int);
 __device__ void* memcpy(void*, const void*, unsigned long);
 __device__ int atomicAdd(int*, int);
 __device__ unsigned __reduce_add_sync(unsigned, unsigned);
+__device__ unsigned __reduce_max_sync(unsigned, unsigned);
+__device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ int __all_sync(unsigned, bool);
 __device__ void __syncwarp();
@@ -62,6 +67,7 @@ __device__ float fminf(float, float);
 __device__ float copysignf(float, float);
 __device__ float fmaf(float, float, float);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
+__device__ float __int_as_float(int);
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ void __nanosleep(unsigned);

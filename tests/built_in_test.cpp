@@ -10,6 +10,7 @@
 #include "select/prepared_table.hpp"
 #include "support/support.hpp"
 #include "wavetune/attention.hpp"
+#include "wavetune/gemm.hpp"
 #include "wavetune/grouped_gemm.hpp"
 
 namespace wavetune::test {
@@ -57,6 +58,48 @@ TEST(Moe, RefusesBadArgumentsBeforeTouchingTheGpu) {
               rejects("only with silu"));
   EXPECT_THAT(with([](auto& x) { x.gate.up_shift = NAN; }), rejects("up_shift must be finite"));
   EXPECT_NO_THROW(with([](auto& x) { x.tokens = 0; })());
+}
+
+TEST(Fp8, RefusesBadArgumentsBeforeTouchingTheGpu) {
+  using enum Scales::Per;
+  void* const data = memory.data();
+  const float one = 1;
+  const auto product = [&](const auto& change) {
+    return call(gemm,
+                {.a = data, .b = data, .c = data, .m = 1, .n = 8, .k = 16, .b_scales = {&one}},
+                change);
+  };
+  EXPECT_THAT(product([](auto&) {}), rejects("see gemm_workspace_bytes"));
+  EXPECT_THAT(product([](auto& x) { x.k = 24; }), rejects("in FP8, k must be a multiple of 16"));
+  EXPECT_THAT(product([](auto& x) { x.type = DataType::fp8; }), rejects("the weights' scales"));
+  EXPECT_THAT(product([&](auto& x) { x.b_scales = {&one, row, 2}; }), rejects("must be packed"));
+  EXPECT_THAT(product([](auto& x) { x.b_scales.row_stride = -1; }), rejects("strides of b_scales"));
+  EXPECT_THAT(product([](auto& x) { x.a_quantization.done = true; }), rejects("needs scales"));
+  EXPECT_THAT(product([&](auto& x) { x.a_quantization = {{&one}}; }), rejects("finds the scales"));
+  EXPECT_THAT(product([](auto& x) { std::swap(x.b_scales, x.a_quantization.scales); }),
+              rejects("b_scales is null"));
+
+  EXPECT_THAT(call(grouped_gemm, {data, data, data, memory.data(), 4, 9, 16, 16},
+                   [&](auto& x) { x.b_scales = {&one}; }),
+              rejects("a_scales is null"));
+  EXPECT_THAT([&] { quantize({data, data, 1, 16}); }, rejects("scales is null"));
+
+  const auto layer = [&](const auto& change) {
+    MoeArguments valid{data, data, data, data, data, data, 100, 2, 8, 64, 32};
+    valid.workspace = data;
+    valid.workspace_bytes = 1 << 30;
+    valid.gate_up_scales = valid.down_scales = {&one};
+    return call(moe, valid, change);
+  };
+  EXPECT_THAT(layer([](auto& x) { x.width = 24; }), rejects("in FP8, width must be"));
+  EXPECT_THAT(layer([](auto& x) { x.down_scales = {}; }), rejects("down_scales is null"));
+  EXPECT_THAT(layer([](auto& x) { x.gate_up_scales = {}; }), rejects("gate_up_scales is null"));
+  EXPECT_THAT(layer([](auto& x) { x.gated_quantization.done = true; }), rejects("cannot be done"));
+  EXPECT_THAT(layer([&](auto& x) {
+                x.gate_up_scales = x.down_scales = {};
+                x.gated_quantization = {{&one, tensor}};
+              }),
+              rejects("gate_up_scales is null"));
 }
 
 TEST(Moe, TheKernelsPolynomialsGiveBothGelus) {

@@ -157,10 +157,13 @@ TEST_F(OpTables, TheKeyIsKeptAndTellsTraitsAndWidthsApart) {
 TEST(Ops, EveryDefaultRulePicksAConfigThatCanRun) {
   for (const Op* op : all_ops(true)) {
     for (const Config& traits : op->trait_values()) {
-      const Target target = op->target(named_device("h100"), traits);
-      for (const Shape& shape : op->harness(target).check_shapes) {
-        EXPECT_GT(op->variant(op->default_config(target, shape), traits).program(target).threads,
-                  0);
+      for (const DataType type : op->types) {
+        const Target target{named_device("h100"), type, traits};
+        const DefaultRule rule = op->default_rule(target);
+        for (const Config& config : rule.configs)
+          EXPECT_GT(op->variant(config, traits).program(target).threads, 0);
+        for (const Shape& shape : op->harness(target).check_shapes)
+          EXPECT_THAT(rule.configs, testing::Contains(op->default_config(target, shape)));
       }
     }
   }

@@ -89,10 +89,10 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
   const int rank_n = Schedule::rank_n();
   const int same_m = (1 | 1 << CLUSTER_M) << rank_m;
   const int same_n = 3 << rank_n * CLUSTER_M;
-  const int rows_of_a = ScaledPlan::kQuantizes && problem.scales.wide != nullptr ? 0 : problem.m;
   wait_for_previous_kernel();
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
+    const int rows_of_a = ScaledPlan::kQuantizes && problem.scales.wide != nullptr ? 0 : problem.m;
     const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, rows_of_a, rank_n, same_m);
     const OperandLoad<BLOCK_N, CLUSTER_M> load_b(b, origin.n, problem.n, rank_m, same_n);
     const int end = schedule.end_step();

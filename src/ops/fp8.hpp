@@ -14,6 +14,9 @@ inline DataType operand_type(DataType type, const Scales& weights) {
   return weights.data != nullptr ? DataType::fp8 : type;
 }
 
+/// Whether the caller asked for something that only an FP8 product can do.
+inline bool is_set(const Quantization& how) { return how.done || how.scales.data != nullptr; }
+
 inline std::int64_t blocks_in(std::int64_t length) { return ceil_div(length, sm90::kScaleBlock); }
 
 /// What the tuner's harnesses give their results in.
@@ -69,11 +72,13 @@ void launch_gather(const CompiledKernel& kernel, const QuantizeArguments& x,
                    const Quantization* how, Stream stream,
                    const grouped_kernel::Routing& routing = {});
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name.
 #define WAVETUNE_SCALES_FIELDS(member)                                                        \
   WAVETUNE_FIELD(member.data), WAVETUNE_FIELD(member.per), WAVETUNE_FIELD(member.row_stride), \
       WAVETUNE_FIELD(member.column_stride), WAVETUNE_FIELD(member.expert_stride)
 #define WAVETUNE_QUANTIZATION_FIELDS(member)                          \
   WAVETUNE_SCALES_FIELDS(member.scales), WAVETUNE_FIELD(member.done), \
       WAVETUNE_FIELD(member.powers_of_two)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace wavetune::detail

@@ -118,7 +118,7 @@ void validate_gemm(const GemmArguments& arguments) {
   }
   if (arguments.b_scales.data != nullptr) {
     validate_fp8(arguments);
-  } else if (arguments.a_quantization.done || arguments.a_quantization.scales.data != nullptr) {
+  } else if (is_set(arguments.a_quantization)) {
     reject("a_quantization is set, but b_scales is null");
   }
 }

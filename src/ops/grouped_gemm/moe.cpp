@@ -184,7 +184,10 @@ void validate_moe(const MoeArguments& x) {
   validate_stride("ldx", x.ldx, x.hidden);
   validate_stride("ldo", x.ldo, x.hidden);
   validate_workspace(x.workspace, x.workspace_bytes, parts_of(x).end, "moe_workspace_bytes");
-  if (is_fp8(x) || x.down_scales.data != nullptr || x.x_quantization.done) validate_fp8(x);
+  if (is_fp8(x) || x.down_scales.data != nullptr || is_set(x.x_quantization) ||
+      is_set(x.gated_quantization)) {
+    validate_fp8(x);
+  }
   std::ranges::for_each(products_of(x), validate_grouped_gemm);
 }
 

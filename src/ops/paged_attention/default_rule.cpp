@@ -9,8 +9,8 @@ namespace {
 
 /// For decodes and small batches, for prompts, and last for prompts whose queries see few keys.
 std::vector<PagedVariant> variants_for(std::int64_t head_dim, bool fp8) {
-  if (fp8 && head_dim == 256) return {{64, 32, 8}, {128, 48, 2}};
-  if (fp8) return {{64, 64, 8}, {128, 128, head_dim == 64 ? 4 : 2}};
+  if (fp8 && head_dim == 256) return {{64, 32, 8}, {64, 64, 2}};
+  if (fp8) return {{64, 64, 8}, {128, 128, head_dim == 64 ? 8 : 2}};
   if (head_dim == 64) return {{64, 64, 4}, {192, 112, 4}, {192, 64, 4}};
   if (head_dim == 96) return {{64, 64, 3}, {192, 96, 2}};
   if (head_dim == 128) return {{64, 64, 3}, {128, 128, 2}};

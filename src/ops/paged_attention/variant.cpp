@@ -39,7 +39,10 @@ Layout PagedVariant::layout(const Device& device) const {
 
 std::string PagedVariant::obstacle(const Device& device) const {
   const Layout plan = layout(device);
-  if (fp8 && plan.consumers() == 3) return "with an FP8 cache, block_m is at most 128";
+  // A warpgroup more widens the pages, and one product's sums must fit a thread's first registers.
+  if (const int most_rows = head_dim == 256 ? 64 : 128; fp8 && block_m > most_rows) {
+    return fmt::format("with an FP8 cache, block_m is at most {}", most_rows);
+  }
   if (plan.matrix_registers() > (plan.consumers() == 3 ? 128 : fp8 ? 176 : 196)) {
     return "the tile's sums and scores do not fit in registers";
   }
@@ -70,7 +73,6 @@ std::vector<PagedVariant> paged_space(const Device& device, int head_dim, bool f
   };
   if (fp8 && head_dim == 256) {
     add(64, {32, 48, 64}, 8);
-    add(128, {32, 48}, 8);
   } else if (fp8) {
     add(64, {64, 128}, 8);
     add(128, {64, 96, 128}, 8);
