@@ -35,7 +35,7 @@ bench: configure
 	python3 benchmarks/render.py
 
 bench-selection: configure
-	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli decision_bench
+	cmake --build $(BUILD) -j $(JOBS) --target wavetune_cli decision_bench simulated_bench
 	scripts/setup.sh time
 	scripts/python_tools.sh $(BUILD)/venv benchmarks/requirements.txt
 	$(BUILD)/venv/bin/python benchmarks/selection.py $(BUILD)

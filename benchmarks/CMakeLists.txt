@@ -18,5 +18,8 @@ target_link_libraries(gemm_bench PRIVATE wavetune_cublas wavetune_contest_code)
 add_executable(decision_bench decision_bench.cpp)
 target_link_libraries(decision_bench PRIVATE wavetune_cublas benchmark::benchmark)
 
+add_executable(simulated_bench simulated_bench.cpp)
+target_link_libraries(simulated_bench PRIVATE wavetune_ops)
+
 add_executable(timer_bench timer_bench.cpp)
 target_link_libraries(timer_bench PRIVATE wavetune_ops)

@@ -119,8 +119,9 @@ void score(std::span<const Entry> entries, const std::filesystem::path& recordin
 }  // namespace wavetune::benchmarks
 
 /// `score` for torch_bench.py, whose peers are PyTorch's. `run` returns 0 unless the peer failed.
-extern "C" int wavetune_score(const char* table, const char* output, const char* recording,
-                              std::size_t shapes, const char* const* names, std::size_t peer_count,
+extern "C" int wavetune_score(const char* const* tables, const char* const* outputs,
+                              std::size_t table_count, const char* recording, std::size_t shapes,
+                              const char* const* names, std::size_t peer_count,
                               int (*run)(std::size_t peer, const std::int64_t* shape,
                                          std::size_t length, void* const* buffers, void* stream)) {
   using namespace wavetune;
@@ -134,7 +135,9 @@ extern "C" int wavetune_score(const char* table, const char* output, const char*
              }
            }});
     }
-    benchmarks::score(std::array{benchmarks::Entry{table, output}}, recording, shapes, peers);
+    std::vector<benchmarks::Entry> entries;
+    for (std::size_t i = 0; i < table_count; ++i) entries.push_back({tables[i], outputs[i]});
+    benchmarks::score(entries, recording, shapes, peers);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

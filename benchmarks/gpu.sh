@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # gpu.sh BUILD [KERNEL...]: tunes each built-in kernel from a cold cache, puts its table in tables/,
-# and scores it in benchmarks/results/GPU/. With PAPER=1, the paper's method is tuned for the GEMM
-# too, and scored in the same run. PYTHON must have PyTorch, whose kernels are the peers of all but
-# the GEMM. KEEP names a folder for the caches and the recordings, which are otherwise deleted.
+# and scores it in benchmarks/results/GPU/. Two more tables can be tuned, and scored in the same run:
+# with PAPER=1, one by the paper's method; with PRIOR=GPU, one in 10 s from that GPU's shipped table.
+# PYTHON must have PyTorch, whose kernels are the peers of all but the GEMM. KEEP names a folder for
+# the caches and the recordings, which are otherwise deleted.
 set -euo pipefail
 build=$1
 shift
@@ -11,6 +12,12 @@ if ! gpu=$("$build/benchmarks/gemm_bench" gpu); then
   echo "make bench needs a Hopper GPU; make bench-selection needs none" >&2
   exit 1
 fi
+for kernel; do
+  if [[ -n ${PRIOR:-} && ($PRIOR == "$gpu" || ! -f tables/$kernel-$PRIOR.json) ]]; then
+    echo "PRIOR must name another GPU than this $gpu, with a table tables/$kernel-GPU.json" >&2
+    exit 2
+  fi
+done
 work=${KEEP:-$(mktemp -d)}
 mkdir -p "$work"
 trap 'kill $(jobs -p) 2>/dev/null || true; [[ -n ${KEEP:-} ]] || rm -rf "$work"' EXIT
@@ -31,18 +38,12 @@ tune() {
   sed -i "/^$name,/d" "$results/tuning.csv"
   echo "$name,$(($(date +%s%3N) - start)),$(sort -n "$work/memory" | tail -n 1)" >>"$results/tuning.csv"
   kill $!
+  entries+=("$work/$name.json=$results/$name.csv")
+  cat "$work/$name.csv" >>"$work/measured"
 }
 
 score_gemm() {
-  local tables=("$work/gemm.json=$results/gemm.csv")
-  rm -f "$results/gemm-bilinear.csv"
-  sed -i /^gemm-bilinear,/d "$results/tuning.csv"
-  if [[ ${PAPER:-0} == 1 ]]; then
-    tune gemm-bilinear gemm --model bilinear --budget 60s
-    tables+=("$work/gemm-bilinear.json=$results/gemm-bilinear.csv")
-  fi
-  cat "$work"/gemm*.csv >"$work/measured"
-  "$build/benchmarks/gemm_bench" score "$work/measured" "${tables[@]}"
+  "$build/benchmarks/gemm_bench" score "$work/measured" "${entries[@]}"
   "$build/benchmarks/timer_bench" >"$results/timer.csv"
   for family in gemm grouped_gemm attention; do
     "$build/wavetune" fit "data/h100/$family.scatter.csv.gz" --family $family --device h100 \
@@ -57,17 +58,22 @@ score_gemm() {
 }
 
 for kernel; do
-  if [[ $kernel == attention64 ]]; then
-    tune "$kernel" attention --head-dim 64
-  else
-    tune "$kernel" "$kernel"
-  fi
+  op=("$kernel")
+  [[ $kernel != attention64 ]] || op=(attention --head-dim 64)
+  entries=()
+  rm -f "$work/measured"
+  tune "$kernel" "${op[@]}"
+  # Rows of an earlier run would stand beside times that they were not measured with.
+  rm -f "$results/$kernel"-{bilinear,prior}.csv
+  sed -i -E "/^$kernel-(bilinear|prior),/d" "$results/tuning.csv"
+  [[ ${PAPER:-0} != 1 ]] || tune "$kernel-bilinear" "${op[@]}" --model bilinear
+  [[ -z ${PRIOR:-} ]] || tune "$kernel-prior" "${op[@]}" --prior "tables/$kernel-$PRIOR.json" --budget 10s
   cp "$work/$kernel.json" "tables/$kernel-$gpu.json"
   export WAVETUNE_CACHE_DIR=$work/$kernel
   if [[ $kernel == gemm ]]; then
     score_gemm
   else
     "${PYTHON:-python3}" benchmarks/torch_bench.py "$build/benchmarks/libwavetune_contest.so" \
-      "$work/$kernel.json" "$work/$kernel.csv" "$results/$kernel.csv"
+      "$work/measured" "${entries[@]}"
   fi
 done

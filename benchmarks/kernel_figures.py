@@ -82,6 +82,7 @@ def kernel_figure(kernel: str, title: str, peer: str, groups: Groups) -> str:
             continue
         chosen = {label: list(filter(belongs, rows)) for label, belongs in groups.items()}
         chosen["all, by the paper's method"] = read(gpu / f"{kernel}-bilinear.csv")
+        chosen["all, in 10 s from another GPU's table"] = read(gpu / f"{kernel}-prior.csv")
         lines = [line(gpu, label, some) for label, some in ({"all": rows} | chosen).items() if some]
         parts += [f"**{gpu.name.upper()}**", table(header, lines), tuning(gpu, kernel)]
     return "\n\n".join(parts)

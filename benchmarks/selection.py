@@ -6,6 +6,7 @@ Usage: selection.py BUILD. Writes benchmarks/results/selection/.
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -168,7 +169,11 @@ class Bench:
         for family, table in zip(SHAPE_COLUMNS, tables, strict=True):
             self.fit(family, recording(family, "scatter"))
             self.table.replace(table)
-        command = [self.build / "benchmarks/decision_bench", *tables]
+        shipped = shutil.copy(ROOT / "tables/gemm-h100.json", self.work / "gemm.json")
+        return self.run("decision_bench", shipped, *tables)
+
+    def run(self, program: str, *arguments: object) -> str:
+        command = [str(word) for word in (self.build / "benchmarks" / program, *arguments)]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
@@ -188,6 +193,9 @@ def main() -> None:
             print(study.__name__, file=sys.stderr)
             rows = [{"family": family, **row} for family in SHAPE_COLUMNS for row in study(family)]
             pd.DataFrame(rows).round(4).to_csv(RESULTS / f"{study.__name__}.csv", index=False)
+        for name in ("methods", "priors"):
+            print(name, file=sys.stderr)
+            (RESULTS / f"simulated_{name}.csv").write_text(bench.run("simulated_bench", name))
         (RESULTS / "decisions.csv").write_text(bench.decisions())
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown"]
     pd.DataFrame([{"cpu": cpu[0], "cores": os.cpu_count()}]).to_csv(

@@ -1,4 +1,4 @@
-"""Scores a table of the built-in grouped GEMM or attention beside PyTorch's kernels.
+"""Scores tables of the built-in grouped GEMM or attention beside PyTorch's kernels.
 
 The shapes, the data and the timing are the contest's (contest.hpp); this file supplies the peers.
 """
@@ -77,15 +77,21 @@ def cudnn(shape: Sequence[int], buffers: Sequence[int]) -> None:
 PEERS: dict[str, list[Peer]] = {"grouped_gemm": [grouped_mm], "attention": [cudnn, flash]}
 
 
+def c_strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="libwavetune_contest.so")
-    parser.add_argument("table", type=Path)
     parser.add_argument("recording", type=Path, help="what the tuner measured")
-    parser.add_argument("output", type=Path)
+    parser.add_argument("entries", nargs="+", metavar="TABLE=OUTPUT.csv")
     parser.add_argument("--shapes", type=int, default=160)
     options = parser.parse_args()
-    peers = PEERS[json.loads(options.table.read_text())["family"]]
+    if not all("=" in entry for entry in options.entries):
+        parser.error("each table needs its output, as in TABLE=OUTPUT.csv")
+    tables, outputs = zip(*(entry.split("=", 1) for entry in options.entries), strict=True)
+    peers = PEERS[json.loads(Path(tables[0]).read_text())["family"]]
 
     def run(
         peer: int, shape: Sequence[int], length: int, buffers: Sequence[int], stream: int | None
@@ -100,9 +106,12 @@ def main() -> int:
 
     torch.empty(1, device="cuda")
     status: int = ctypes.CDLL(options.library).wavetune_score(
-        *map(os.fsencode, (options.table, options.output, options.recording)),
+        c_strings(tables),
+        c_strings(outputs),
+        ctypes.c_size_t(len(tables)),
+        os.fsencode(options.recording),
         ctypes.c_size_t(options.shapes),
-        (ctypes.c_char_p * len(peers))(*(peer.__name__.encode() for peer in peers)),
+        c_strings([peer.__name__ for peer in peers]),
         ctypes.c_size_t(len(peers)),
         _RUN(run),
     )

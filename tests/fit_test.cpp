@@ -40,6 +40,13 @@ TEST_P(OnH100, ThePapersMethodScoresAsItsReferenceImplementationDid) {
       kExpected.at(static_cast<std::size_t>(GetParam())), 0.003);
 }
 
+TEST_P(OnH100, ThePapersMethodServesScatteredShapesToo) {
+  const Table table = fit(read_shipped(GetParam(), "scatter"), paper());
+  const Score result = score(table, read_shipped(GetParam(), "llm"));
+  EXPECT_LE(result.geomean, 1.05);
+  EXPECT_LE(result.worst, 1.6);
+}
+
 TEST_P(OnH100, TheWaveModelIsWithinOnePercentInASmallTable) {
   const Table table = fit(read_shipped(GetParam(), "scatter"));
   const Score result = score(table, read_shipped(GetParam(), "llm"));
@@ -314,6 +321,27 @@ TEST(BilinearFit, AThirdOfThePlanStillPicksWell) {
   }
   std::erase_if(recording.trials, [](const Trial& trial) { return trial.timings.empty(); });
   EXPECT_LE(score(fit(recording, paper()), read_shipped(Kind::gemm, "llm")).geomean, 1.03);
+}
+
+TEST(BilinearFit, ATileIsNotPickedForAnAspectInWhichItLost) {
+  const PreparedTable prepared(fit(toy_recording(132, 300), paper()));
+  const auto height = [&](const Shape& shape) {
+    return prepared.table().configs[prepared.pick(shape).config].at("block_m");
+  };
+  for (const std::int64_t side : {64, 4096, 1 << 20}) {
+    EXPECT_EQ(height({1, side, side}), 16);
+    EXPECT_EQ(height({1 << 20, 4096, side}), 128);
+  }
+}
+
+TEST(BilinearFit, ScatteredPlanesPromiseNoMiracleFarFromTheirLoops) {
+  const Recording all = toy_recording(132, 400);
+  const Table table =
+      fit(all.with_trials([&](std::size_t t) { return all.trials[t].shape[2] > 4096; }), paper());
+  EXPECT_LE(score(table, all).geomean, 1.05);
+  const PreparedTable prepared(table);
+  for (const Trial& trial : all.trials)
+    EXPECT_GE(prepared.pick(trial.shape).predicted_us, trial.best()->latency_us / 2);
 }
 
 TEST(Scoring, CountsUnmeasuredAndFailedPicksApart) {

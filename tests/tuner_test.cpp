@@ -6,11 +6,11 @@
 
 #include "measure/simulator/sim_measurer.hpp"
 #include "measure/simulator/staircase.hpp"
+#include "ops/op.hpp"
 #include "select/prepared_table.hpp"
 #include "store/files.hpp"
 #include "store/recording_file.hpp"
 #include "support/toy_measurer.hpp"
-#include "tune/anchor_planner.hpp"
 #include "tune/search.hpp"
 #include "tune/shape_source.hpp"
 #include "tune/study.hpp"
@@ -131,32 +131,47 @@ TEST(Tuner, ThePapersPlanServesACustomFamilyToo) {
   EXPECT_LE(run_tuner(measurer, options).selector.held_out_score()->geomean, 1.05);
 }
 
-TEST(AnchorPlan, CoversEachWaveIntervalAndAnchorOfEachTile) {
-  for (const Kind kind : kBuiltInFamilies) {
-    const SimMeasurer measurer(built_in_family(kind), "a100", kMemory);
-    const Subject& subject = measurer.subject();
-    Journal journal(subject, true);
-    const std::vector<std::size_t> ready = indices(subject.configs.size());
-    const std::vector<double> anchors{8, 32};
-    const PlanInputs inputs{subject, ready, journal};
-    const AnchorPlanner planner(inputs, 5, 4, anchors);
+TEST(AnchorPlan, EndsByItselfOnceEachWaveIsSampled) {
+  TuneOptions options = budget(1000);
+  options.model = Model::bilinear;
+  options.waves = 2;
+  ToyMeasurer measurer;
+  const TuneResult first = run_tuner(measurer, options);
+  EXPECT_LT(first.elapsed_s, 100);
+  options.waves = 16;
+  options.fresh = true;
+  EXPECT_GT(run_tuner(measurer, options).new_shapes, first.new_shapes + 50);
+}
 
-    std::set<std::tuple<std::size_t, double, double>> places;
-    for (const Request& request : planner.plan()) {
-      const Config& config = subject.configs[request.configs.front()];
-      for (const std::size_t c : request.configs)
-        ASSERT_EQ(macro_of(subject.family, subject.configs[c]), macro_of(subject.family, config));
-      validate_shape(subject.family, request.shape);
-      const core::Extent extent =
-          extent_of(subject.family, Tiling(subject.family, config), request.shape);
-      const double anchor = anchors[core::nearest_anchor(anchors.data(), 2, extent.loops)];
-      ASSERT_NEAR(extent.loops, anchor, kind == Kind::attention ? 1 : 0);
-      ASSERT_LE(extent.blocks, 5 * 108);
-      places.emplace(request.configs.front(), std::ceil(extent.blocks / 27), anchor);
-    }
-    EXPECT_EQ(places.size(), group_by_macro(subject.family, subject.configs).size() * 5 * 4 * 2);
-    EXPECT_EQ(places.size(), planner.plan().size());
+class OnBuiltInConfigs : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Ops, OnBuiltInConfigs,
+                         testing::Values("gemm", "grouped_gemm", "attention"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(OnBuiltInConfigs, ThePapersMethodIsNearAFullSearchWithinItsBudget) {
+  const Op& op = *find_op(GetParam());
+  // Small shapes are quick to simulate.
+  SimMeasurer measurer(op.tunable(op.target(named_device("h100"))), "h100", kMemory / 32);
+  TuneOptions options = budget(25);
+  options.model = Model::bilinear;
+  const TuneResult result = run_tuner(measurer, options);
+  EXPECT_LE(result.elapsed_s, 25);
+  EXPECT_THAT(result.warnings, testing::IsEmpty());
+
+  const Subject& subject = measurer.subject();
+  const auto matches = match_configs(result.selector.configs(), subject.configs);
+  ShapeSampler sampler(subject.family, 12345);
+  std::vector<double> slowdowns;
+  while (slowdowns.size() < 60) {
+    const Shape shape = sampler.anywhere();
+    if (!measurer.fits(shape)) continue;
+    const std::vector<double> times_us =
+        measurer.measure(shape, indices(subject.configs.size()), 100);
+    slowdowns.push_back(times_us[matches[result.selector.select(shape).config].value()] /
+                        std::ranges::min(times_us));
   }
+  EXPECT_LE(geometric_mean(slowdowns), 1.05);
+  EXPECT_LE(std::ranges::max(slowdowns), 1.6);
 }
 
 class OnSimulator : public testing::TestWithParam<std::pair<Kind, const char*>> {};

@@ -15,7 +15,7 @@ CLI::Option* ComparisonOptions::add_to(CLI::App& command, const std::string& rec
       ->allow_extra_args(false);
   command
       .add_option("--anchors", anchors,
-                  "A recording of the paper's plan, for its method and ablations")
+                  "A recording of near-square grids, for the paper's method and its ablations")
       ->type_name("FILE")
       ->allow_extra_args(false);
   add_values(command, "--given", given, "The value of one of the table's given columns");

@@ -21,9 +21,6 @@ namespace {
 
 using detail::kSimulated;
 
-/// The paper's plan measures every config on hundreds of large shapes.
-constexpr double kBilinearBudgetS = 170;
-
 struct Options : TuneOptions {
   std::string name = "gemm";
   std::string output, device, dtype, shapes, recording_path;
@@ -64,7 +61,6 @@ void finish_options(const CLI::App& command, const Family& family, Options& opti
     refuse_options(command, {"--intervals"}, "without --model bilinear");
   } else {
     refuse_options(command, {"--hf-config"}, "with --model bilinear");
-    if (command.count("--budget") == 0) options.budget_s = kBilinearBudgetS;
   }
   if (command.count("--hf-config") > 0) {
     detail::ModelShapes model = options.hf.read().shapes;
@@ -290,7 +286,7 @@ void add_tune(CLI::App& app) {
                      "The GPU that must be present, such as h100; or sim:NAME for a simulated "
                      "a100, h20, h100, h200, b200, mi308x or mi355x");
   add_seconds(command, "--budget", options.budget_s,
-              "Such as 60s or 5m, compiling included (default 60s; bilinear 170s)");
+              "Such as 60s or 5m, compiling included (default 60s)");
   command.add_option("--dtype", options.dtype,
                      "bf16 (the default) or fp16, which share a table, or fp8");
   add_traits(command, options);

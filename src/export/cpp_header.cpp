@@ -205,8 +205,10 @@ std::string bilinear_code(const BilinearModel& model, const Table& table) {
     arrays += fmt::format(
         "inline constexpr Plane kPlanes{0}[] = {1};\ninline constexpr int kMicro{0}[] = {2};\n",
         count, braced(macro.planes, plane_text, ",\n    "), index_list(macro.micro));
-    return fmt::format("{{kTiles[{0}], {1}, kPlanes{2}, kMicro{2}, {3}}}", macro.micro.front(),
-                       macro.planes.size() - 1, count++, double_literal(macro.least_us));
+    return fmt::format("{{kTiles[{0}], {1}, kPlanes{2}, kMicro{2}, {3}, {{{4}, {5}}}, {6}}}",
+                       macro.micro.front(), macro.planes.size() - 1, count++,
+                       double_literal(macro.least_us), macro.rows.min, macro.rows.max,
+                       double_literal(macro.clusters));
   };
   const std::string macros = braced(model.macros, macro_text, ",\n    ");
   return fmt::format(R"({}inline constexpr Macro kMacros[] = {};

@@ -81,9 +81,10 @@ struct FamilyDescriptor {
   /// Two dimensions that are often equal in use, which independent draws would never be.
   std::optional<std::pair<std::size_t, std::size_t>> often_equal;
 
-  /// For the paper's plan: its values of L, and the mapping run backwards, to the shape with
-  /// rows x columns tiles of `depth` steps if there is one. Without it, random shapes are sieved.
+  /// The values of L at which the paper's model keeps a micro config.
   std::vector<double> loop_anchors{8, 32, 64, 128};
+  /// For a report's staircase: the mapping run backwards, to the shape with rows x columns tiles of
+  /// `depth` steps if there is one.
   std::optional<Shape> (*shape_of_grid)(const Family&, const core::Tile&, std::int64_t rows,
                                         std::int64_t columns, std::int64_t depth) = nullptr;
   /// The dimensions that a report varies.

@@ -26,7 +26,7 @@ FamilyDescriptor gemm_descriptor() {
 }
 
 FamilyDescriptor grouped_gemm_descriptor() {
-  // The shape of a GEMM is also that of one expert, which is what the paper's plan profiles.
+  // The shape of a GEMM is also that of one expert.
   FamilyDescriptor grouped = gemm_descriptor();
   grouped.name = "grouped_gemm";
   grouped.dimensions = {{{"experts", 4, 256, 4}, Role::count, 1},

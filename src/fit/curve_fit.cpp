@@ -68,7 +68,7 @@ void CurveFit::choose_units() {
 }
 
 core::Waves<float> CurveFit::waves(std::size_t i) const {
-  return core::waves_of(observations_[i].work.blocks, 1 / sms_, resident_, 1 / (sms_ * resident_));
+  return core::waves_of(observations_[i].work.blocks, sms_, resident_);
 }
 
 CurveFit::Blend CurveFit::blend(std::size_t i) const {

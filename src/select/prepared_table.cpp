@@ -28,8 +28,7 @@ PreparedTable::PreparedTable(Table table, const Deciders& deciders)
   if (!classes_.empty()) return;
   const auto& paper = std::get<BilinearModel>(table_.model);
   for (const BilinearModel::Macro& macro : paper.macros) {
-    macros_.push_back({tilings_[macro.micro.front()].tile(), macro.planes.size() - 1,
-                       macro.planes.data(), macro.micro.data(), macro.least_us});
+    macros_.push_back(macro.view(tilings_[macro.micro.front()].tile()));
   }
   bilinear_ = {macros_.data(), macros_.size(), paper.loop_anchors.data(), paper.loop_anchors.size(),
                table_.device.sms};
@@ -79,19 +78,23 @@ const ClassModel::Class* PreparedTable::class_of(ShapeView shape) const {
 
 std::vector<core::Choice> PreparedTable::candidates(ShapeView shape) const {
   const int picked = pick(shape).config;
+  const auto mapped = CoreShape::of_shape(table_.family, shape);
   std::vector<core::Choice> all;
   if (const ClassModel::Class* own = class_of(shape)) {
     const auto& bands = own->model.bands;
-    for (const int index :
-         bands[core::band_of(CoreShape::of_shape(table_.family, shape).key(), bands.size())]) {
+    for (const int index : bands[core::band_of(mapped.key(), bands.size())]) {
       const int config = own->configs[index];
       all.push_back({config, static_cast<float>(predict_us(config, shape))});
     }
   }
-  for (const core::Macro& macro : macros_) {
-    all.push_back(
-        core::predict(bilinear_, macro, extent_of(table_.family, tilings_[*macro.micro], shape)));
-  }
+  mapped.visit([&](const auto& plain) {
+    const std::int64_t rows = core::rows_of(plain);
+    const std::int64_t nearest = core::least_distance(bilinear_, rows);
+    for (const core::Macro& macro : macros_) {
+      if (macro.distance(rows) == nearest)
+        all.push_back(core::predict(bilinear_, macro, core::extent(macro, plain)));
+    }
+  });
   std::ranges::stable_sort(all, {}, [&](const core::Choice& choice) {
     return std::pair(choice.config != picked, choice.predicted_us);
   });
@@ -106,13 +109,19 @@ double PreparedTable::predict_us(int config, ShapeView shape) const {
         .predict_us(shape)
         .front();
   }
-  const auto owner = std::ranges::find_if(macros_, [&](const core::Macro& macro) {
-    return std::ranges::count(std::span(macro.micro, macro.waves * bilinear_.anchor_count),
-                              config) > 0;
+  return CoreShape::of_shape(table_.family, shape).visit([&](const auto& plain) -> double {
+    const std::int64_t rows = core::rows_of(plain);
+    const core::Macro* owner = nullptr;
+    for (const core::Macro& macro : macros_) {
+      const std::span micro(macro.micro, macro.waves * bilinear_.anchor_count);
+      if ((owner == nullptr || macro.distance(rows) < owner->distance(rows)) &&
+          std::ranges::count(micro, config) > 0) {
+        owner = &macro;
+      }
+    }
+    if (owner == nullptr) return 0;
+    return core::predict(bilinear_, *owner, core::extent(*owner, plain)).predicted_us;
   });
-  if (owner == macros_.end()) return 0;
-  return core::predict(bilinear_, *owner, extent_of(table_.family, tilings_[config], shape))
-      .predicted_us;
 }
 
 }  // namespace wavetune::detail

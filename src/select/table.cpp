@@ -105,6 +105,9 @@ void validate_model(const BilinearModel& model, const Table& table) {
               "a coefficient is out of range");
     }
     require(macro.least_us > 0 && sane(macro.least_us), "a least time is out of range");
+    require(macro.rows.min >= 0 && macro.rows.min <= macro.rows.max &&
+                (macro.clusters == 0 || (macro.clusters >= 1 && sane(macro.clusters))),
+            "a macro config's rows or clusters are out of range");
     validate_indices(macro.micro, table.configs.size());
   }
 }

@@ -46,6 +46,12 @@ struct BilinearModel {
     std::vector<core::Plane> planes;
     std::vector<int> micro;
     double least_us = 0;
+    core::Range rows{0, core::kMostRows};
+    double clusters = 0;
+
+    [[nodiscard]] core::Macro view(const core::Tile& tile) const {
+      return {tile, planes.size() - 1, planes.data(), micro.data(), least_us, rows, clusters};
+    }
   };
 
   std::vector<double> loop_anchors;

@@ -119,6 +119,9 @@ Json write_model(const BilinearModel& model, const Family& /*family*/) {
       micro.push_back(std::vector(row, row + anchors));
     }
     macros.push_back({{"planes", planes}, {"micro", micro}, {"least_us", macro.least_us}});
+    if (macro.clusters > 0)
+      macros.back().update(
+          {{"rows", {macro.rows.min, macro.rows.max}}, {"clusters", macro.clusters}});
   }
   return {{"loop_anchors", model.loop_anchors}, {"macros", macros}};
 }
@@ -129,6 +132,11 @@ BilinearModel read_bilinear(const Json& json) {
   for (const Json& entry : json.at("macros")) {
     BilinearModel::Macro& macro = model.macros.emplace_back();
     macro.least_us = value_under<double>(entry, "least_us");
+    if (entry.contains("rows")) {
+      const Json& rows = array_of(entry["rows"], 2, "a macro config's rows");
+      macro.rows = {exact_integer(rows[0]), exact_integer(rows[1])};
+      macro.clusters = value_under<double>(entry, "clusters");
+    }
     for (const Json& plane : entry.at("planes")) {
       const auto values = array_of(plane, 4, "a plane").get<std::array<double, 4>>();
       macro.planes.push_back({values[0], values[1], values[2], values[3]});

@@ -1,140 +1,148 @@
 #include "tune/anchor_planner.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
-
-#include "base/fail.hpp"
-#include "family/sampler.hpp"
-#include "family/tiling.hpp"
-#include "select/core/bilinear.hpp"
 
 namespace wavetune::detail {
 namespace {
 
-constexpr std::size_t kMostSamples = 2'000'000;
-/// A grid at most this much wider than tall counts as near-square.
-constexpr double kSquareEnough = 2;
+constexpr std::size_t kOpeningShapes = 24;
+constexpr std::size_t kMostShapesPerRun = 4000;
+/// The plan is done after so many draws in a row that add nothing.
+constexpr int kMostRefusals = 200;
+/// Of the time that is left, for one shape. It widens while shape after shape is refused.
+constexpr double kShapeShare = 0.003;
+constexpr double kLargestShare = 0.05;
+/// These may take five times as much.
+constexpr std::size_t kFewestMacros = 4;
+/// A block's start and end, in loop iterations.
+constexpr double kOverheadLoops = 4;
 
-/// A shape with `least` to `most` blocks of about `loops` iterations: the largest whose grid is
-/// near-square, else the squarest. Nothing if the interval is empty.
-std::optional<Shape> anchor_shape(const Family& family, const core::Tile& tile, std::int64_t least,
-                                  std::int64_t most, double loops) {
-  const std::int64_t depth = std::llround(loops) * tile.split_k;
-  std::optional<Shape> best;
-  double best_aspect = std::numeric_limits<double>::infinity();
-  for (std::int64_t tiles = most / tile.split_k;
-       tiles >= ceil_div(least, tile.split_k) && best_aspect > kSquareEnough; --tiles) {
-    for (auto rows = static_cast<std::int64_t>(std::sqrt(tiles)); rows > 0; --rows) {
-      if (tiles % rows != 0) continue;
-      auto shape = descriptor_of(family).shape_of_grid(family, tile, rows, tiles / rows, depth);
-      if (!shape) continue;
-      const double aspect = static_cast<double>(tiles) / static_cast<double>(rows * rows);
-      if (aspect < best_aspect) best = std::move(shape);
-      best_aspect = std::min(aspect, best_aspect);
-      break;
-    }
-  }
-  return best;
-}
-
-/// Shapes by interval. Where the mapping cannot be run backwards, random shapes are
-/// sorted into waves, intervals and anchors, and each place keeps the one nearest its anchor.
-std::vector<std::vector<Shape>> sieve_shapes(const PlanInputs& inputs, const Tiling& tiling,
-                                             int waves, int intervals,
-                                             std::span<const double> anchors) {
-  constexpr int kDraws = 20'000;
-  const Family& family = inputs.subject.family;
-  ShapeSampler sampler(family, inputs.seed);
-  std::map<std::pair<std::int64_t, std::size_t>, std::pair<double, Shape>> kept;
-  for (int i = 0; i < kDraws; ++i) {
-    Shape shape = sampler.anywhere();
-    const core::Extent extent = extent_of(family, tiling, shape);
-    const double slot = std::ceil(extent.blocks * intervals / inputs.subject.device.sms) - 1;
-    if (slot < 0 || slot >= waves * intervals) continue;
-    const std::size_t anchor = core::nearest_anchor(anchors.data(), anchors.size(), extent.loops);
-    const std::pair candidate{std::fabs(extent.loops - anchors[anchor]), std::move(shape)};
-    auto& place =
-        kept.try_emplace({static_cast<std::int64_t>(slot), anchor}, candidate).first->second;
-    place = std::min(place, candidate);
-  }
-  std::vector<std::vector<Shape>> shapes(intervals);
-  for (const auto& [place, entry] : kept) shapes[place.first % intervals].push_back(entry.second);
-  return shapes;
-}
-
-std::vector<std::vector<Shape>> build_shapes(const Subject& subject, const Tiling& tiling,
-                                             int waves, int intervals,
-                                             std::span<const double> anchors) {
-  std::vector<std::vector<Shape>> shapes(intervals);
-  const std::int64_t sms = subject.device.sms;
-  for (std::int64_t slot = 0; slot < std::int64_t{waves} * intervals; ++slot) {
-    for (const double loops : anchors) {
-      if (auto shape = anchor_shape(subject.family, tiling.tile(), slot * sms / intervals + 1,
-                                    (slot + 1) * sms / intervals, loops)) {
-        shapes[slot % intervals].push_back(std::move(*shape));
-      }
-    }
-  }
-  return shapes;
-}
+/// The log slowdown within which a macro config stays in, after so many tries so many regions away.
+double margin(int tries, int distance) { return 0.03 + 1.0 / tries + 0.4 * distance; }
 
 }  // namespace
 
 AnchorPlanner::AnchorPlanner(const PlanInputs& inputs, int waves, int intervals,
-                             std::span<const double> loop_anchors)
-    : inputs_(inputs) {
-  const Subject& subject = inputs_.subject;
+                             std::vector<double> loop_anchors)
+    : inputs_(inputs),
+      waves_(waves),
+      intervals_(intervals),
+      anchors_(std::move(loop_anchors)),
+      source_(inputs, {}) {
   const Recording known = inputs_.journal.recording(inputs_.ready);
-  std::set<std::pair<Shape, std::size_t>> measured;
+  for (MacroConfig& macro : macro_configs(known, inputs_.subject.device.sms)) {
+    for (std::size_t& config : macro.configs) config = inputs_.ready[config];
+    macros_.push_back({std::move(macro), {}, {}});
+  }
   for (const Trial& trial : known.trials) {
+    std::vector latencies_us(inputs_.subject.configs.size(), kSkipped);
     for (const Timing& timing : trial.timings)
-      measured.emplace(trial.shape, inputs_.ready[timing.config]);
+      latencies_us[inputs_.ready[timing.config]] = timing.latency_us;
+    learn(trial.shape, latencies_us);
   }
-  const auto macros = group_by_macro(subject.family, known.configs);
-  if (macros.size() * waves * intervals * loop_anchors.size() > kMostSamples) {
-    reject("that plan has more than {} shapes; lower the waves, intervals or loop anchors",
-           kMostSamples);
+  // A macro config that is new must get its turn where there are only a few shapes.
+  if (std::ranges::any_of(macros_, [](const Macro& macro) { return macro.sampled.empty(); }))
+    inputs_.journal.reopen_shapes();
+  for (std::size_t i = 0; i < kOpeningShapes; ++i) {
+    if (auto shape = source_.next()) opening_.push_back(std::move(*shape));
   }
+  std::ranges::stable_sort(opening_, std::greater{},
+                           [&](const Shape& shape) { return source_.size_of(shape); });
+}
 
-  std::vector<std::vector<Request>> passes(intervals);
-  for (std::vector<std::size_t> configs : macros) {
-    const Tiling tiling(subject.family, known.configs[configs.front()]);
-    for (std::size_t& config : configs) config = inputs_.ready[config];
-    auto shapes = descriptor_of(subject.family).shape_of_grid == nullptr
-                      ? sieve_shapes(inputs_, tiling, waves, intervals, loop_anchors)
-                      : build_shapes(subject, tiling, waves, intervals, loop_anchors);
-    for (int pass = 0; pass < intervals; ++pass) {
-      for (Shape& shape : shapes[pass]) {
-        const auto done = [&](std::size_t config) { return measured.contains({shape, config}); };
-        if (std::ranges::all_of(configs, done) || !inputs_.limits.fits(shape)) continue;
-        passes[pass].push_back({std::move(shape), configs, 1});
-      }
-    }
+AnchorPlanner::Grid AnchorPlanner::grid_of(const Macro& macro, const CoreShape& shape) const {
+  const auto [blocks, loops] = macro.extent(shape);
+  if (blocks < 0 || loops < 0) reject_undefined(inputs_.subject.family, shape.point());
+  const double waves = std::max(blocks, 1.0) / macro.clusters;
+  const auto aspect = static_cast<std::size_t>(macro.aspect(shape).min);
+  return {{std::ilogb(aspect + 1), std::ilogb(waves), std::ilogb(loops + 1) / 2},
+          {aspect, core::wave_index(blocks * intervals_, macro.clusters, waves_ * intervals_),
+           core::nearest_anchor(anchors_.data(), anchors_.size(), loops)},
+          std::ceil(waves) * (loops + kOverheadLoops)};
+}
+
+void AnchorPlanner::learn(const Shape& shape, std::span<const double> latencies_us) {
+  const auto mapped = CoreShape::of_shape(inputs_.subject.family, shape);
+  const double best_us = std::ranges::min(latencies_us);
+  const auto latency_us = [&](std::size_t config) { return latencies_us[config]; };
+  for (Macro& macro : macros_) {
+    const double least_us = latency_us(std::ranges::min(macro.configs, {}, latency_us));
+    if (least_us == kSkipped) continue;
+    const Grid grid = grid_of(macro, mapped);
+    macro.sampled.insert(grid.cell);
+    if (std::isinf(least_us)) continue;
+    Standing& standing = macro.standings[grid.region];
+    standing.step_us += (least_us / grid.steps - standing.step_us) / ++standing.tries;
+    standing.least_slowdown = std::min(standing.least_slowdown, least_us / best_us);
   }
-  Random random(inputs_.seed);
-  for (std::vector<Request>& pass : passes) {
-    random.shuffle(pass);
-    std::ranges::move(pass, std::back_inserter(plan_));
+}
+
+std::vector<std::size_t> AnchorPlanner::runners(const Shape& shape, double allowance_s) const {
+  const auto mapped = CoreShape::of_shape(inputs_.subject.family, shape);
+  struct Turn {
+    /// The share of its margin by which the macro config lost.
+    double lag = 0;
+    double latency_us = 0;
+    const Macro* macro;
+    bool is_new;
+  };
+  std::vector<Turn> turns;
+  for (const Macro& macro : macros_) {
+    const Grid grid = grid_of(macro, mapped);
+    Turn& turn =
+        turns.emplace_back(Turn{.macro = &macro, .is_new = !macro.sampled.contains(grid.cell)});
+    const auto distance = [&](const auto& entry) {
+      int sum = 0;
+      for (std::size_t i = 0; i < grid.region.size(); ++i)
+        sum += std::abs(entry.first[i] - grid.region[i]);
+      return sum;
+    };
+    auto nearest = macro.standings.find(grid.region);
+    if (nearest == macro.standings.end())
+      nearest = std::ranges::min_element(macro.standings, {}, distance);
+    if (nearest == macro.standings.end()) continue;
+    const Standing& standing = nearest->second;
+    turn.lag = std::log(standing.least_slowdown) / margin(standing.tries, distance(*nearest));
+    turn.latency_us = standing.step_us * grid.steps;
   }
+  std::ranges::stable_sort(turns, {}, &Turn::lag);
+
+  std::vector<std::size_t> configs;
+  double cost_s = 0;
+  bool adds = false;
+  for (std::size_t i = 0; i < turns.size(); ++i) {
+    const auto [lag, latency_us, macro, is_new] = turns[i];
+    cost_s += inputs_.limits.costs().run_s(latency_us) * static_cast<double>(macro->configs.size());
+    if (i < kFewestMacros && cost_s > 5 * allowance_s) return {};
+    if (i >= kFewestMacros && (lag > 1 || cost_s > allowance_s * (lag > 0 ? 1 : 5))) break;
+    configs.insert(configs.end(), macro->configs.begin(), macro->configs.end());
+    adds = adds || is_new;
+  }
+  return adds ? configs : std::vector<std::size_t>();
 }
 
 std::optional<Request> AnchorPlanner::ask(double seconds_left) {
-  if (next_ == plan_.size() || seconds_left <= longest_s_) return std::nullopt;
-  return plan_[next_];
+  const bool is_first =
+      std::ranges::all_of(macros_, [](const Macro& macro) { return macro.standings.empty(); });
+  if (told_ >= kMostShapesPerRun || (seconds_left <= 0 && !is_first)) return std::nullopt;
+  for (int i = 0; i < kMostRefusals; ++i) {
+    std::optional<Shape> shape = opening_.empty() ? source_.next() : opening_.back();
+    if (!opening_.empty()) opening_.pop_back();
+    if (!shape) break;
+    const double share = std::min(kShapeShare * (1 + i * i / 25.0), kLargestShare);
+    request_ = {*shape, runners(*shape, is_first ? 1e9 : share * seconds_left), 1};
+    if (!request_.configs.empty()) return request_;
+  }
+  return std::nullopt;
 }
 
 void AnchorPlanner::tell(std::span<const double> latencies_us) {
-  const Request& request = plan_[next_++];
-  inputs_.journal.add(request.shape, request.configs, latencies_us);
-  double cost_s = 0;
-  for (const double latency_us : latencies_us)
-    cost_s += latency_us >= kSkipped ? 0 : inputs_.limits.costs().run_s(latency_us);
-  longest_s_ = std::max(longest_s_, cost_s);
-}
-
-std::optional<double> AnchorPlanner::share_done() const {
-  return plan_.empty() ? 1 : static_cast<double>(next_) / static_cast<double>(plan_.size());
+  ++told_;
+  inputs_.journal.add(request_.shape, request_.configs, latencies_us);
+  std::vector all_us(inputs_.subject.configs.size(), kSkipped);
+  for (std::size_t i = 0; i < latencies_us.size(); ++i)
+    all_us[request_.configs[i]] = latencies_us[i];
+  learn(request_.shape, all_us);
 }
 
 }  // namespace wavetune::detail

@@ -25,9 +25,6 @@ class Planner {
   virtual std::optional<Request> ask(double seconds_left) = 0;
   /// The latencies for the last request, in its order.
   virtual void tell(std::span<const double> latencies_us) = 0;
-
-  /// The share of the plan that is done; nothing if it simply runs until the time is up.
-  [[nodiscard]] virtual std::optional<double> share_done() const { return std::nullopt; }
 };
 
 /// What measuring allows, and costs.

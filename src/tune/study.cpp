@@ -88,8 +88,4 @@ Table Study::fit(std::string* set_aside) const {
   return table;
 }
 
-std::optional<double> Study::share_done() const {
-  return planner_ ? planner_->share_done() : std::nullopt;
-}
-
 }  // namespace wavetune::detail

@@ -37,8 +37,6 @@ class Study {
   /// `set_aside` gets a message on the suspect rows that the fit left out, if any.
   [[nodiscard]] Table fit(std::string* set_aside = nullptr) const;
 
-  /// The share of the plan that is done; nothing if it simply runs until the time is up.
-  [[nodiscard]] std::optional<double> share_done() const;
   [[nodiscard]] const PlanInputs& inputs() const { return inputs_; }
   [[nodiscard]] Journal& journal() { return journal_; }
 

@@ -176,7 +176,6 @@ class Run {
                        [this] { return measurer_.costs(); },
                        [this] { return measurer_.clock_s(); }});
     SpeedMonitor monitor(measurer_, study_.journal(), kRepairShare * options_.budget_s);
-    const double start_s = measurer_.clock_s();
     // A planner that refits shows what the two fits after it will take: much, with a long journal
     // and few cores.
     double longest_ask_s = 0;
@@ -199,19 +198,9 @@ class Run {
         drop_new_failures();
       }
       fruitless = std::ranges::min(latencies_us) == kSkipped ? fruitless + 1 : 0;
-      double seconds_left = seconds_until(1);
-      if (const auto done = study_.share_done()) {
-        seconds_left = std::min(seconds_left, (measurer_.clock_s() - start_s) * (1 / *done - 1) +
-                                                  (1 - kMeasureEnd) * options_.budget_s);
-      }
-      report("measuring", seconds_left);
+      report("measuring", seconds_until(1));
     }
     monitor.check_speed(end_s(), true);
-    if (const auto done = study_.share_done(); done && *done < 1) {
-      warnings_.push_back(
-          fmt::format("the budget covered {:.0f}% of the sampling plan; run again to go on with it",
-                      std::floor(*done * 100)));
-    }
     if (std::string slowed = monitor.warning(); !slowed.empty()) warnings_.push_back(slowed);
     drop_new_failures();
   }
@@ -226,8 +215,6 @@ class Run {
     if (measurer_.clock_s() >= end_s) return;
     const PreparedTable prepared(table);
     const auto in_subject = match_configs(table.configs, subject_.configs);
-    // Curves from the paper's near-square shapes are no guide to which configs are hopeless.
-    const bool prune = options_.model == Model::wave;
     const Forecast forecast(inputs);
     ShapeSource source(inputs, options_.workload);
     const std::size_t failures = measurer_.failures().size();
@@ -242,7 +229,7 @@ class Run {
       std::vector<std::size_t> runners;
       double cost_s = inputs.limits.costs().run_s(best_us) * 40 * repeats_for(best_us) / 3;
       for (std::size_t i = 0; i < ready().size(); ++i) {
-        if (prune && times_us[i] > kHopeless * best_us && ready()[i] != picked) continue;
+        if (times_us[i] > kHopeless * best_us && ready()[i] != picked) continue;
         runners.push_back(ready()[i]);
         cost_s += inputs.limits.costs().run_s(times_us[i]);
       }

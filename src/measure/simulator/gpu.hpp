@@ -9,9 +9,22 @@
 #include "base/device.hpp"
 #include "base/numbers.hpp"
 #include "family/shapes.hpp"
-#include "wavetune/config.hpp"
+#include "wavetune/program.hpp"
 
 namespace wavetune::detail {
+
+/// One config, as the simulator runs it.
+struct SimulatedKernel {
+  /// Has block_m, block_n, num_stages and, but for attention, block_k. It may have the built-in
+  /// kernels' split_k, cluster_m, cluster_n, swap_ab, row_step, ping_pong and pack_heads.
+  Config config;
+  Resources resources;
+  /// Those that multiply.
+  std::int64_t warps = 0;
+  /// The SMs that it can use, and its blocks on each.
+  int sms = 0;
+  int slots = 0;
+};
 
 class SimulatedGpu {
  public:
@@ -20,12 +33,14 @@ class SimulatedGpu {
 
   [[nodiscard]] const Device& device() const { return device_; }
 
-  /// What a plain pipelined kernel with this config would take. Configs have block_m, block_n,
-  /// num_warps, num_stages and, but for attention, block_k.
-  [[nodiscard]] static Resources resources(Mapping mapping, const Config& config, int warp_threads);
+  /// A plain pipelined kernel, whose config also has num_warps.
+  [[nodiscard]] SimulatedKernel plain_kernel(Mapping mapping, const Config& config) const;
+  /// A kernel with the program's threads, shared memory and clusters. One warpgroup only loads.
+  [[nodiscard]] SimulatedKernel kernel_like(const Program& program, const Config& config) const;
 
   /// One run, with blocks' times varying by a few percent.
-  double run_us(const Family& family, ShapeView shape, const Config& config, Random& random) const;
+  double run_us(const Family& family, ShapeView shape, const SimulatedKernel& kernel,
+                Random& random) const;
 
   /// The bytes of all of a shape's arrays; 0 for a family that only formulas describe.
   [[nodiscard]] static double footprint_bytes(const Family& family, ShapeView shape);

@@ -10,6 +10,8 @@ constexpr int kMostRegisters = 255;
 /// One config's share of a parallel compile.
 constexpr double kCompileS = 0.03;
 constexpr double kLoadS = 0.003;
+/// As on a real GPU.
+constexpr Costs kChainCosts{100e-6};
 constexpr double kTimerNoise = 0.01;
 /// Change it with the simulator's behaviour, so that old journals are not built on.
 constexpr const char* kSimulatorVersion = "simulator-1";
@@ -40,13 +42,30 @@ std::vector<Config> plain_space(const FamilyDescriptor& family) {
 
 SimMeasurer::SimMeasurer(const Family& family, std::string_view device,
                          std::int64_t memory_limit_bytes)
-    : gpu_(device),
+    : real_time_(std::in_place),
+      gpu_(device),
       subject_{family,
                gpu_.device(),
                {fmt::format("simulated_{}", family_name(family.kind)), kSimulatorVersion, "none",
                 "cold", "simulated"},
                plain_space(descriptor_of(family))},
-      memory_limit_bytes_(memory_limit_bytes) {}
+      memory_limit_bytes_(memory_limit_bytes) {
+  for (const Config& config : subject_.configs)
+    kernels_.push_back(gpu_.plain_kernel(descriptor_of(family).mapping, config));
+}
+
+SimMeasurer::SimMeasurer(const CudaKernel& kernel, std::string_view device,
+                         std::int64_t memory_limit_bytes)
+    : gpu_(device),
+      subject_{kernel.family,
+               gpu_.device(),
+               {"simulated_" + kernel.name, "", "none", "cold", "simulated"},
+               kernel.configs},
+      costs_(kernel.chained ? kChainCosts : Costs()),
+      memory_limit_bytes_(memory_limit_bytes) {
+  for (const Config& config : subject_.configs)
+    kernels_.push_back(gpu_.kernel_like(kernel.program(config), config));
+}
 
 std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> configs,
                                                const KeepGoing& keep_going) {
@@ -59,8 +78,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
   std::vector<ConfigStatus> outcomes;
   std::size_t usable = 0;
   for (const std::size_t config : configs) {
-    const Resources resources = SimulatedGpu::resources(
-        descriptor_of(subject_.family).mapping, subject_.configs[config], device.warp_threads);
+    const Resources resources = kernels_[config].resources;
     ConfigStatus& outcome = outcomes.emplace_back(ConfigStatus{config, resources, {}});
     if (resources.shared_bytes > device.shared_bytes_per_block) {
       outcome.failure = {
@@ -88,8 +106,7 @@ std::vector<double> SimMeasurer::measure(const Shape& shape, std::span<const std
                                          int repeats) {
   std::vector<double> latencies_us;
   for (const std::size_t config : configs) {
-    const double latency_us =
-        gpu_.run_us(subject_.family, shape, subject_.configs[config], random_);
+    const double latency_us = gpu_.run_us(subject_.family, shape, kernels_[config], random_);
     simulated_s_ += costs().run_s(latency_us) * repeats;
     latencies_us.push_back(latency_us *
                            std::exp(kTimerNoise * random_.normal() / std::sqrt(repeats)));

@@ -19,7 +19,8 @@ template <typename V, typename ShapeType>
                                             int lane) {
   const Work<V> work = demand.at(lane);
   const Waves<V> waves = waves_of(work.blocks, load<V>(band.per_sm, lane),
-                                  load<V>(band.resident, lane), load<V>(band.per_slot, lane));
+                                  load<V>(band.resident, lane), load<V>(band.per_slot, lane),
+                                  load<V>(band.sm_offset, lane), load<V>(band.slot_offset, lane));
   return score<Demand<V, ShapeType>::kUneven>(work, waves, splat<V>(demand.scale), [&](int index) {
     return load<V>(band.coefficients[index], lane);
   });

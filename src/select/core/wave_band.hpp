@@ -40,6 +40,12 @@ struct alignas(64) Band {
   Row per_sm = {};
   Row resident = {};
   Row per_slot = {};
+  /// The ceil_offset of each reciprocal.
+  Row m_offset = {};
+  Row n_offset = {};
+  Row k_offset = {};
+  Row sm_offset = {};
+  Row slot_offset = {};
   Row coefficients[kTerms + kCorrections] = {};
 
   /// The distinct values of per_m, and which is each lane's: a histogram is read once for each.
@@ -74,6 +80,11 @@ struct alignas(64) Band {
       per_sm[lane] = 1 / curve.sms;
       resident[lane] = curve.resident;
       per_slot[lane] = 1 / (curve.sms * curve.resident);
+      m_offset[lane] = ceil_offset(per_m[lane]);
+      n_offset[lane] = ceil_offset(per_n[lane]);
+      k_offset[lane] = ceil_offset(per_k[lane]);
+      sm_offset[lane] = ceil_offset(per_sm[lane]);
+      slot_offset[lane] = ceil_offset(per_slot[lane]);
       for (int i = 0; i < kTerms + kCorrections; ++i) coefficients[i][lane] = curve.coefficients[i];
       height_of[lane] = index;
       configs[lane] = config;
@@ -104,9 +115,10 @@ constexpr float kMegabytesPerElement = 2e-6F;
 template <typename V>
 [[gnu::always_inline]] inline Work<V> product_work(const Band& band, int lane, V row_tiles, float m,
                                                    float n, float k, float weight_matrices) {
-  const V loops = ceil_times(splat<V>(k), load<V>(band.per_k, lane));
-  return {row_tiles * (ceil_times(splat<V>(n), load<V>(band.per_n, lane)) *
-                       load<V>(band.cluster_blocks, lane)),
+  const V loops = ceil_times(splat<V>(k), load<V>(band.per_k, lane), load<V>(band.k_offset, lane));
+  return {row_tiles *
+              (ceil_times(splat<V>(n), load<V>(band.per_n, lane), load<V>(band.n_offset, lane)) *
+               load<V>(band.cluster_blocks, lane)),
           loops, loops, m * load<V>(band.per_m, lane) / row_tiles,
           splat<V>((m * (k + n) + weight_matrices * n * k) * kMegabytesPerElement)};
 }
@@ -126,7 +138,9 @@ struct Demand<V, Gemm> {
         scale(scale_for(shape.size())) {}
 
   [[gnu::always_inline]] Work<V> at(int lane) const {
-    return product_work(band, lane, ceil_times(splat<V>(m), load<V>(band.per_m, lane)), m, n, k, 1);
+    const V row_tiles =
+        ceil_times(splat<V>(m), load<V>(band.per_m, lane), load<V>(band.m_offset, lane));
+    return product_work(band, lane, row_tiles, m, n, k, 1);
   }
 };
 

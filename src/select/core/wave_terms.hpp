@@ -33,11 +33,23 @@ template <typename V>
   return a > b ? a : b;
 }
 
+/// What `ceil_times` adds before it rounds. A band keeps it, so that a decision need not work it
+/// out.
+template <typename V>
+[[gnu::always_inline]] constexpr V ceil_offset(V inverse_divisor) {
+  return 0.5F - 0.5F * inverse_divisor;
+}
+
 /// ceil(count / divisor) for whole numbers: exact while count is below 2^21, close after that.
 template <typename V>
-[[gnu::always_inline]] inline V ceil_times(V count, V inverse_divisor) {
+[[gnu::always_inline]] inline V ceil_times(V count, V inverse_divisor, V offset) {
   constexpr float kRounder = 8388608;  // Floats from 2^23 up have no fraction.
-  return count * inverse_divisor + (0.5F - 0.5F * inverse_divisor) + kRounder - kRounder;
+  return count * inverse_divisor + offset + kRounder - kRounder;
+}
+
+template <typename V>
+[[gnu::always_inline]] inline V ceil_times(V count, V inverse_divisor) {
+  return ceil_times(count, inverse_divisor, ceil_offset(inverse_divisor));
 }
 
 /// What a shape asks of a config.
@@ -72,11 +84,12 @@ struct Waves {
 };
 
 template <typename V>
-[[gnu::always_inline]] inline Waves<V> waves_of(V blocks, V per_sm, V resident, V per_slot) {
+[[gnu::always_inline]] inline Waves<V> waves_of(V blocks, V per_sm, V resident, V per_slot,
+                                                V sm_offset, V slot_offset) {
   Waves<V> waves;
   waves.mean_blocks = blocks * per_sm;
-  waves.most_blocks = ceil_times(blocks, per_sm);
-  waves.rounds = ceil_times(blocks, per_slot);
+  waves.most_blocks = ceil_times(blocks, per_sm, sm_offset);
+  waves.rounds = ceil_times(blocks, per_slot, slot_offset);
   waves.queued = greater(waves.mean_blocks - resident, V{});
   waves.exact_rounds = blocks * per_slot;
   waves.per_most_blocks = 1.0F / waves.most_blocks;
@@ -84,6 +97,12 @@ template <typename V>
   waves.sm_fill = waves.mean_blocks * waves.per_most_blocks;
   waves.slot_fill = waves.exact_rounds * waves.per_round;
   return waves;
+}
+
+inline Waves<float> waves_of(float blocks, float sms, float resident) {
+  const float per_sm = 1 / sms;
+  const float per_slot = 1 / (sms * resident);
+  return waves_of(blocks, per_sm, resident, per_slot, ceil_offset(per_sm), ceil_offset(per_slot));
 }
 
 /// A kernel is held up by its SMs' throughput, by device memory, or by the latency of one block
