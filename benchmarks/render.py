@@ -30,6 +30,7 @@ PICKERS = {
     "paper": "the paper",
     "wave": "**wave model**",
 }
+MODELS = {model: PICKERS[model] for model in ("paper", "wave")}
 
 
 def timer() -> str:
@@ -78,6 +79,23 @@ def sweep() -> str:
         [waves, *(" / ".join(by[family]) for family in FAMILIES)] for waves, by in cells.items()
     )
     return table(["W", *FAMILIES.values()], lines)
+
+
+def priors() -> str:
+    columns = {
+        ("none", "10"): "10 shapes",
+        ("true", "10"): "**10, with a prior**",
+        ("none", "40"): "40",
+        ("wrong", "40"): "40, misled",
+        ("none", "120"): "120",
+        ("wrong", "120"): "120, misled",
+    }
+    cells: dict[str, dict[tuple[str, str], str]] = {}
+    for row in read("selection/simulated_priors.csv"):
+        label = f"{FAMILIES[row['family']]}, {row['from'].upper()} to {row['to'].upper()}"
+        cells.setdefault(label, {})[row["prior"], row["shapes"]] = geomean(row)
+    lines = ([label, *(by[column] for column in columns)] for label, by in cells.items())
+    return table(["simulated", *columns.values()], lines)
 
 
 def cost() -> str:
@@ -224,6 +242,8 @@ FIGURES: dict[str, Callable[[], str]] = {
     "shapes": lambda: by_family("shapes", "shapes", "shapes fitted on", geomean),
     "portfolio": lambda: by_family("portfolio", "max_configs", "`--max-configs`", geomean),
     "budget": lambda: by_family("simulated_budget", "budget_s", "simulated budget, s", geomean),
+    "methods": lambda: by_family("simulated_methods", "model", "simulated", spread, MODELS),
+    "priors": priors,
     "sweep": sweep,
     "cost": cost,
     "decisions": decisions,

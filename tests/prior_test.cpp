@@ -32,6 +32,28 @@ TEST(Prior, MakesUpForFewShapes) {
   EXPECT_LT(with - 1, (slowdown(5, std::nullopt) - 1) / 2);
 }
 
+TEST(Prior, FindsAWinnerThatItDidNotKeep) {
+  const Recording there = toy_recording(132, 300);
+  std::vector<Config> low = there.configs;
+  std::erase_if(low, [](const Config& config) { return config.at("block_m") == 128; });
+  EXPECT_LT(slowdown(10, table_for(there.with_configs(low))), slowdown(10, std::nullopt));
+}
+
+TEST(Prior, OneThatSharesNoConfigStillGivesATable) {
+  Recording there = toy_recording(132, 300);
+  for (Config& config : there.configs) config.set("block_k", 32);
+  EXPECT_LT(slowdown(40, table_for(there)), slowdown(40, std::nullopt) + 0.005);
+}
+
+TEST(Prior, TenRealShapesKeepWhatItKnows) {
+  const Recording all = read_shipped(Family::Kind::gemm, "scatter");
+  const Selector prior = table_for(all.with_trials([](std::size_t t) { return t >= 160; }));
+  const Recording scored = all.with_trials([](std::size_t t) { return t >= 10 && t < 160; });
+  const Table table = fit_table(all.with_trials([](std::size_t t) { return t < 10; }),
+                                named_device("h100"), {.prior = prior});
+  EXPECT_LT(summarise(score_picks(table_picker(table, scored), scored)).geomean, 1.03);
+}
+
 TEST(Prior, AMisleadingOneGivesWay) {
   Recording wrong = toy_recording(132, 300);
   std::ranges::reverse(wrong.configs);

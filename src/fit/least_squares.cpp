@@ -24,6 +24,17 @@ void LeastSquares::add(std::span<const double> row, double target, double weight
   }
 }
 
+void LeastSquares::add(const LeastSquares& part, std::span<const double> factors) {
+  const std::size_t run = factors.size();
+  for (std::size_t i = 0; i < size_; ++i) {
+    moment_[i] += factors[i % run] * part.moment_[i / run];
+    for (std::size_t j = 0; j <= i / run; ++j) {
+      const double product = factors[i % run] * part.gram_[i / run * part.size_ + j];
+      for (std::size_t k = 0; k < run; ++k) gram_[i * size_ + j * run + k] += product * factors[k];
+    }
+  }
+}
+
 void LeastSquares::pull_towards(std::span<const double> centre, double strength) {
   for (std::size_t i = 0; i < size_; ++i) {
     gram_[i * size_ + i] += strength;

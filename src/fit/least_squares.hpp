@@ -13,6 +13,9 @@ class LeastSquares {
 
   /// Adds weight * (row . x - target)^2 to what is minimised.
   void add(std::span<const double> row, double target, double weight = 1);
+  /// Adds all of `part`, whose unknown i is the dot product of `factors` and the ith run of as many
+  /// unknowns here.
+  void add(const LeastSquares& part, std::span<const double> factors);
   /// Adds strength * (x[i] - centre[i])^2 for each i; about zero if `centre` is empty.
   void pull_towards(std::span<const double> centre, double strength);
 

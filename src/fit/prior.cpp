@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "family/sampler.hpp"
 #include "fit/least_squares.hpp"
+#include "fit/shared_curve.hpp"
 #include "select/predictor.hpp"
 #include "select/prepared_table.hpp"
 
@@ -15,18 +16,22 @@ namespace {
 
 constexpr std::size_t kPriorShapes = 200;
 /// The prior counts as this many measured shapes, if it errs by no more than this in log time.
-constexpr double kWorthShapes = 15;
+constexpr double kWorthShapes = 30;
 constexpr double kTrustedError = 0.04;
 /// From so many measured shapes on, it counts for nothing.
 constexpr double kForgottenShapes = 600;
-/// A config that the prior did not keep is taken to be this much slower than its likest one.
-constexpr double kNotKept = 1.1;
+/// The shared curve is fitted on at most so many shapes.
+constexpr std::size_t kSharedShapes = 100;
+/// A config that the prior does not weigh for a shape took at least this much of its pick's time.
+constexpr double kNotKept = 1.03;
 /// Or this much, if it was kept for other classes only: it may fall off a cliff in this one.
 constexpr double kKeptElsewhere = 2;
 /// For a correction that several configs share, and for that of one.
-constexpr double kSharedRidge = 10;
-constexpr double kOwnRidge = 20;
-/// A timing this far (in log) from its shape's best counts half.
+constexpr double kSharedRidge = 5;
+constexpr double kOwnRidge = 10;
+/// A timing this far (in log) from its shape's best counts half: in the shared curve, and in the
+/// corrections.
+constexpr double kSharedGap = 0.6;
 constexpr double kGap = 0.3;
 
 using Features = std::array<double, core::kCorrections>;
@@ -37,80 +42,147 @@ struct Guess {
   Features features{};
 };
 
-double unlikeness(const Config& one, const Config& other, const Config& tile) {
-  double sum = 0;
-  for (const auto& [name, value] : one.entries()) {
-    const Config::Value* theirs = other.find(name);
-    if (theirs == nullptr || *theirs == value) continue;
-    const bool numbers = value.index() == 0 && theirs->index() == 0;
-    const double gap =
-        numbers ? std::fabs(std::asinh(std::get<0>(value)) - std::asinh(std::get<0>(*theirs))) : 1;
-    sum += gap * (tile.find(name) != nullptr ? 4 : 1);
-  }
-  return sum;
+double weight_of(double time_us, double best_us, double half_gap) {
+  return 0.02 + 1 / (1 + std::pow(std::log(time_us / best_us) / half_gap, 2));
 }
 
-/// The prior's curves, lent to the recording's configs.
+/// Of the recording's configs, if they ran on `device` and not on the GPU of `measured_sms`.
+std::vector<Occupancy> occupancies(const Recording& recording, int measured_sms,
+                                   const Device& device) {
+  std::vector<Occupancy> all;
+  for (std::size_t c = 0; c < recording.configs.size(); ++c) {
+    Resources resources = recording.resources[c];
+    resources.wave_blocks =
+        static_cast<int>(std::int64_t{resources.wave_blocks} * device.sms / measured_sms);
+    all.push_back(possible_occupancies(device, recording.configs[c], resources).front());
+  }
+  return all;
+}
+
+/// Guesses at the recording's configs. A shared curve is fitted to the prior's predictions, and
+/// then moved to the measured times. What the prior knows beyond its shared curve comes along as
+/// hints.
 class Lender {
  public:
   Lender(const Recording& recording, const Selector& prior, const Device& device)
-      : prior_(scaled_to(table_of(prior), device)),
-        sms_(static_cast<float>(device.sms)),
-        configs_(recording.configs),
-        family_(recording.family) {}
+      : recording_(recording),
+        prior_(PreparedTable::of(prior)),
+        predictor_(recording.family, tilings(recording.family, recording.configs)),
+        occupancies_(occupancies(recording, device.sms, device)),
+        there_(recording, occupancies(recording, device.sms, prior_.table().device)),
+        here_(recording, occupancies_) {
+    for (const Config& config : recording.configs) {
+      const auto agrees = [&](const Config& theirs) {
+        return std::ranges::all_of(theirs.entries(), [&](const Config::Entry& entry) {
+          return *config.find(entry.first) == entry.second;
+        });
+      };
+      in_prior_.push_back(std::ranges::find_if(prior.configs(), agrees) - prior.configs().begin());
+    }
+    if (const auto samples = prior_samples(); !samples.empty()) there_.fit(samples);
+    here_.fit(measured_samples(), there_.is_fitted() ? &there_ : nullptr);
+  }
 
   /// One for each config.
-  std::vector<Guess> guesses(const Shape& shape) {
-    const Lent& lent = lent_to(*prior_.class_of(shape));
-    const std::vector<float> times_us = lent.predictor.predict_us(shape);
-    const std::vector<core::Work<float>> work = lent.predictor.work(shape);
-    std::vector<Guess> all(times_us.size());
-    for (std::size_t c = 0; c < all.size(); ++c) {
-      all[c].log_us = std::log(times_us[c] * lent.factors[c]);
-      const auto waves = core::waves_of(work[c].blocks, 1 / sms_, 1.0F, 1 / sms_);
-      core::for_each_correction(work[c], waves,
-                                [&](int index, float value) { all[c].features[index] = value; });
+  [[nodiscard]] std::vector<Guess> guesses(const Shape& shape) const {
+    std::vector<Guess> all;
+    for (const SharedCurve::Run& run : runs(shape)) {
+      Guess& guess = all.emplace_back(Guess{here_.log_us(run)});
+      const auto [sms, resident] = occupancies_[run.config];
+      core::for_each_correction(run.work, core::waves_of(run.work.blocks, sms, resident),
+                                [&](int index, float value) { guess.features[index] = value; });
     }
     return all;
   }
 
  private:
-  struct Lent {
-    Predictor predictor;
-    std::vector<double> factors;
+  struct Predictions {
+    double best_us;
+    /// By the prior's index, and 0 for a config that it does not weigh for the shape.
+    std::vector<double> times_us;
   };
 
-  const Lent& lent_to(const ClassModel::Class& own) {
-    if (const auto known = lent_.find(&own); known != lent_.end()) return known->second;
-    std::vector<core::Curve> curves;
-    std::vector<double> factors;
-    std::vector<Tiling> tiles;
-    for (const Config& config : configs_) {
-      const Config tile = macro_of(family_, config);
-      const auto distance = [&](int theirs) {
-        return unlikeness(config, prior_.table().configs[theirs], tile);
-      };
-      const auto likest = std::ranges::min_element(own.configs, {}, distance);
-      curves.push_back(own.model.curves[likest - own.configs.begin()]);
-      tiles.push_back(prior_.tiling(*likest));
-      const bool kept = std::ranges::count(prior_.table().configs, config) > 0;
-      factors.push_back(distance(*likest) == 0 ? 1 : kept ? kKeptElsewhere : kNotKept);
-    }
-    return lent_.emplace(&own, Lent{{family_, tiles, curves}, factors}).first->second;
+  [[nodiscard]] Predictions predictions(const Shape& shape) const {
+    const std::vector<core::Choice> choices = prior_.candidates(shape);
+    Predictions all{choices.front().predicted_us,
+                    std::vector<double>(prior_.table().configs.size() + 1)};
+    for (const core::Choice& choice : choices) all.times_us[choice.config] = choice.predicted_us;
+    return all;
   }
 
-  PreparedTable prior_;
-  float sms_;
-  std::vector<Config> configs_;
-  Family family_;
-  std::map<const ClassModel::Class*, Lent> lent_;
+  [[nodiscard]] std::vector<SharedCurve::Run> runs(const Shape& shape) const {
+    const auto [best_us, times_us] = predictions(shape);
+    const std::vector<int>& in_class = prior_.class_of(shape)->configs;
+    const Table& table = prior_.table();
+    std::vector<SharedCurve::Run> all;
+    for (const core::Work<float>& work : predictor_.work(shape)) {
+      SharedCurve::Run& run = all.emplace_back(SharedCurve::Run{all.size(), work});
+      if (!there_.is_fitted()) continue;
+      const std::size_t theirs = in_prior_[run.config];
+      const double shared = there_.log_us(run);
+      if (times_us[theirs] > 0) {
+        run.hints[0] = std::log(times_us[theirs]) - shared;
+      } else if (recording_.resources[run.config].shared_bytes <=
+                 table.device.shared_bytes_per_block) {
+        const bool elsewhere =
+            theirs < table.configs.size() && std::ranges::count(in_class, theirs) == 0;
+        run.hints[1] =
+            std::max(std::log(best_us * (elsewhere ? kKeptElsewhere : kNotKept)) - shared, 0.0);
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::vector<SharedCurve::Sample> prior_samples() const {
+    std::vector<SharedCurve::Sample> samples;
+    ShapeSampler sampler(prior_.table().family, 8);
+    for (std::size_t i = 0; i < kSharedShapes; ++i) {
+      const Shape shape = sampler.anywhere(ShapeSampler::Widths::often_aligned);
+      try {
+        const auto [best_us, times_us] = predictions(shape);
+        for (const SharedCurve::Run& run : runs(shape)) {
+          if (const double time_us = times_us[in_prior_[run.config]]; time_us > 0)
+            samples.push_back({run, std::log(time_us), weight_of(time_us, best_us, kSharedGap)});
+        }
+      } catch (const InputError&) {
+        continue;  // A custom family's formulas need not hold between the measured shapes.
+      }
+    }
+    return samples;
+  }
+
+  [[nodiscard]] std::vector<SharedCurve::Sample> measured_samples() const {
+    std::vector<SharedCurve::Sample> samples;
+    std::size_t seen = 0;
+    for (const Trial& trial : recording_.trials) {
+      const auto best = trial.best();
+      if (!best || seen++ % (recording_.trials.size() / kSharedShapes + 1) != 0) continue;
+      const std::vector<SharedCurve::Run> all = runs(trial.shape);
+      for (const Timing& timing : trial.timings) {
+        if (timing.failed()) continue;
+        samples.push_back({all[timing.config], std::log(timing.latency_us),
+                           weight_of(timing.latency_us, best->latency_us, kSharedGap)});
+      }
+    }
+    return samples;
+  }
+
+  const Recording& recording_;
+  const PreparedTable& prior_;
+  Predictor predictor_;
+  std::vector<Occupancy> occupancies_;
+  /// For each config, its index among the prior's, or their number if it is none of them.
+  std::vector<std::size_t> in_prior_;
+  SharedCurve there_;
+  SharedCurve here_;
 };
 
 /// How the measured times differ from the guesses, as a sum of linear terms: one that all configs
 /// share, one for each value of each parameter, and one for each config.
 class Correction {
  public:
-  Correction(const Recording& recording, Lender& lender) : groups_of_(recording.configs.size()) {
+  Correction(const Recording& recording, const Lender& lender)
+      : groups_of_(recording.configs.size()) {
     std::map<std::string, std::size_t> group_of;
     for (std::size_t c = 0; c < recording.configs.size(); ++c) {
       const Config& config = recording.configs[c];
@@ -135,10 +207,9 @@ class Correction {
         for (const std::size_t group : groups_of_[timing.config])
           groups_[group].rows.push_back(rows_.size());
         trials.back().push_back(rows_.size());
-        const double gap = std::log(timing.latency_us / best->latency_us) / kGap;
         rows_.push_back({guesses[timing.config].features,
                          std::log(timing.latency_us) - guesses[timing.config].log_us,
-                         0.02 + 1 / (1 + gap * gap)});
+                         weight_of(timing.latency_us, best->latency_us, kGap)});
       }
     }
     for (int pass = 0; pass < 6; ++pass) {
@@ -228,8 +299,9 @@ void validate_prior(const Selector& prior, const Family& family, std::span<const
 
 ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const Device& device) {
   const double fade = 1 - static_cast<double>(recording.trials.size()) / kForgottenShapes;
-  if (fade <= 0) return {};
-  Lender lender(recording, prior, device);
+  const auto ran = [](const Trial& trial) { return trial.best().has_value(); };
+  if (fade <= 0 || std::ranges::none_of(recording.trials, ran)) return {};
+  const Lender lender(recording, prior, device);
   const Correction correction(recording, lender);
 
   // Nothing is assumed of a config that has failed here, or has not run.

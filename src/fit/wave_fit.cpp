@@ -63,30 +63,6 @@ std::vector<double> least_steps_us(const std::vector<std::vector<Observation>>& 
   return steps_us;
 }
 
-struct Occupancy {
-  float sms;
-  float resident;
-};
-
-/// One entry if the resources settle it; else the likely ones, for the timings to choose among.
-std::vector<Occupancy> possible_occupancies(const Device& device, const Config& config,
-                                            const Resources& resources) {
-  const auto sms = static_cast<float>(device.sms);
-  if (resources.wave_blocks > 0) {
-    const auto resident = static_cast<float>(
-        std::min<std::int64_t>(ceil_div(resources.wave_blocks, device.sms), device.blocks_per_sm));
-    return {{std::min(static_cast<float>(resources.wave_blocks) / resident, sms), resident}};
-  }
-  const std::int64_t warps = config.value_or("num_warps", 0);
-  const int most = resident_blocks(device, resources, warps);
-  if (warps > 0 && resources.registers > 0) return {{sms, static_cast<float>(most)}};
-  std::vector<Occupancy> possible;
-  for (const int resident : {1, 2, 3, 4, 5, 6, 8, 12}) {
-    if (resident <= most) possible.push_back({sms, static_cast<float>(resident)});
-  }
-  return possible;
-}
-
 CurveFit first_fit(const std::vector<Observation>& observations,
                    std::span<const Occupancy> occupancies, double least_step_us,
                    std::span<const double> offsets) {
@@ -115,6 +91,24 @@ std::vector<double> shared_offsets(const std::vector<std::optional<CurveFit>>& f
 }
 
 }  // namespace
+
+std::vector<Occupancy> possible_occupancies(const Device& device, const Config& config,
+                                            const Resources& resources) {
+  const auto sms = static_cast<float>(device.sms);
+  if (resources.wave_blocks > 0) {
+    const auto resident = static_cast<float>(
+        std::min<std::int64_t>(ceil_div(resources.wave_blocks, device.sms), device.blocks_per_sm));
+    return {{std::min(static_cast<float>(resources.wave_blocks) / resident, sms), resident}};
+  }
+  const std::int64_t warps = config.value_or("num_warps", 0);
+  const int most = resident_blocks(device, resources, warps);
+  if (warps > 0 && resources.registers > 0) return {{sms, static_cast<float>(most)}};
+  std::vector<Occupancy> possible;
+  for (const int resident : {1, 2, 3, 4, 5, 6, 8, 12}) {
+    if (resident <= most) possible.push_back({sms, static_cast<float>(resident)});
+  }
+  return possible;
+}
 
 std::vector<core::Curve> fit_curves(const Recording& recording, const Device& device,
                                     std::span<const double> trial_weights) {

@@ -9,6 +9,15 @@
 
 namespace wavetune::detail {
 
+struct Occupancy {
+  float sms;
+  float resident;
+};
+
+/// One entry if the resources settle it; else the likely ones, for the timings to choose among.
+std::vector<Occupancy> possible_occupancies(const Device& device, const Config& config,
+                                            const Resources& resources);
+
 /// One curve for each of the recording's configs, each of which must have a timing that did not
 /// fail. `trial_weights` has one entry for each trial.
 ///
