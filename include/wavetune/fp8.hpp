@@ -31,11 +31,9 @@ struct Scales {
 
 /// How the activations of an FP8 product become e4m3.
 ///
-/// | `done` | `scales.data` | the activations are                                                    |
-/// | ------ | ------------- | ---------------------------------------------------------------------- |
-/// | false  | null          | 16-bit; each block or row gets the scale of its largest magnitude / 448 |
-/// | false  | set           | 16-bit, and divided by this one scale; `scales.per` must be `tensor`    |
-/// | true   | set           | e4m3 already, with these scales                                        |
+/// - By default they are 16-bit, and each block or row gets its largest magnitude / 448 as a scale.
+/// - With `scales.data`, they are 16-bit and divided by that one scale; `scales.per` is `tensor`.
+/// - With `done`, they are e4m3 already, and have these scales.
 struct Quantization {
   Scales scales = {};
   bool done = false;

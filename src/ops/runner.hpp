@@ -48,8 +48,8 @@ class Runner {
   };
   Picked pick(const Problem& problem);
   /// These load nothing.
-  [[nodiscard]] bool has_table(const Problem& problem) const {
-    return choices_[index_of(problem)].table.has_value();
+  [[nodiscard]] const std::optional<OpTable>& table(const Problem& problem) const {
+    return choices_[index_of(problem)].table;
   }
   [[nodiscard]] Config config(const Problem& problem) { return variant(problem).config; }
   const Variant& variant(const Problem& problem);

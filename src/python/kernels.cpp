@@ -93,6 +93,7 @@ class Kernels {
     }
   }
 
+  /// One that was made with today's kernel.
   [[nodiscard]] bool has_table(int type, const std::string& name, nb::handle traits) const {
     const detail::Op* const op = detail::find_op(name);
     if (op == nullptr || op->family == nullptr)
@@ -102,7 +103,9 @@ class Kernels {
     detail::Problem problem{static_cast<DataType>(type), {}, {}};
     for (std::size_t i = 0; i < op->traits.size(); ++i)
       problem.traits.at(i) = all.at(op->traits[i].name);
-    return runner.has_table(problem);
+    const std::optional<detail::OpTable>& table = runner.table(problem);
+    return table && std::ranges::count(table->differences, detail::Match::other_kernel,
+                                       &detail::Difference::match) == 0;
   }
 
  private:

@@ -58,8 +58,10 @@ def check_tables():
         table["configs"][0] | tile | {"group_m": i + 1} for i in range(len(table["configs"]))
     ]
     (_core.cache_folder() / "tables").mkdir(parents=True)
-    (_core.cache_folder() / "tables/gemm_fp8-fake-gpu.json").write_text(json.dumps(table))
-    assert has_tables() == [True, before[1]]
+    for fingerprint, serves in ("of another kernel", False), ("", True):
+        table["provenance"]["kernel_fingerprint"] = fingerprint
+        (_core.cache_folder() / "tables/gemm_fp8-fake-gpu.json").write_text(json.dumps(table))
+        assert has_tables() == [serves, before[1]]
 
 
 if __name__ == "__main__":

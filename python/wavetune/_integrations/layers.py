@@ -53,7 +53,10 @@ def _why_not_ready(
         # Making a table checks each config's results, which nothing else has done for FP8.
         if fp8 and not has_fp8_table(op, device, **traits):
             flags = "".join(f" --{name.replace('_', '-')} {traits[name]}" for name in traits)
-            return f"there is no FP8 table; run `wavetune tune {op} --dtype fp8{flags}` and restart"
+            command = f"wavetune tune {op} --dtype fp8{flags}"
+            return (
+                f"there is no FP8 table for this version of the kernel; run `{command}` and restart"
+            )
         # The quantiser comes with the 16-bit kernels.
         for each in (dtype, scales.FP8) if fp8 else (dtype,):
             load_kernels(op, device, each, **traits)

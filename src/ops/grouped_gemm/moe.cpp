@@ -239,7 +239,7 @@ void run_moe(Runner& runner, const MoeCall& x, Stream stream) {
   launch_moe(runner, x, stream, [&](const GroupedGemmArguments& product) -> ProductKernel {
     Problem problem = problem_of(product, product.swiglu ? x.config : x.down_config);
     // The default rule goes by tokens, which it finds from the rows.
-    if (!runner.has_table(problem)) problem.point[1] = x.tokens * usual_top_k(x.experts);
+    if (!runner.table(problem)) problem.point[1] = x.tokens * usual_top_k(x.experts);
     const auto [kernel, variant] = runner.pick(problem);
     return {kernel, variant.as<GroupedVariant>()};
   });
