@@ -130,8 +130,8 @@ class RowGather {
   static constexpr int kPassRows = 4 * kProducerWarps;
   static constexpr int kPasses = BLOCK_M / kPassRows;
   /// Passes with no branch between them. One at a time, each would wait for its own shuffle, and
-  /// the tensor cores for them all.
-  static constexpr int kBatch = 4;
+  /// the tensor cores for them all. A producer that gave its registers away has none for that.
+  static constexpr int kBatch = kLayout.moves_registers() ? 1 : 4;
   /// The lanes hold where the rows of eight passes start in each register.
   static constexpr int kHeld = (kPasses + 7) / 8;
 
