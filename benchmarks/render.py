@@ -30,6 +30,7 @@ PICKERS = {
     "paper": "the paper",
     "wave": "**wave model**",
 }
+WAYS = {"brief": "10 s", "prior": "**10 s, from the H100's table**", "full": "60 s"}
 MODELS = {model: PICKERS[model] for model in ("paper", "wave")}
 
 
@@ -243,6 +244,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "portfolio": lambda: by_family("portfolio", "max_configs", "`--max-configs`", geomean),
     "budget": lambda: by_family("simulated_budget", "budget_s", "simulated budget, s", geomean),
     "methods": lambda: by_family("simulated_methods", "model", "simulated", spread, MODELS),
+    "new_gpu": lambda: by_family("simulated_new_gpu", "way", "simulated H200", spread, WAYS),
     "priors": priors,
     "sweep": sweep,
     "cost": cost,

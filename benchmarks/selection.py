@@ -193,7 +193,7 @@ def main() -> None:
             print(study.__name__, file=sys.stderr)
             rows = [{"family": family, **row} for family in SHAPE_COLUMNS for row in study(family)]
             pd.DataFrame(rows).round(4).to_csv(RESULTS / f"{study.__name__}.csv", index=False)
-        for name in ("methods", "priors"):
+        for name in ("methods", "new_gpu", "priors"):
             print(name, file=sys.stderr)
             (RESULTS / f"simulated_{name}.csv").write_text(bench.run("simulated_bench", name))
         (RESULTS / "decisions.csv").write_text(bench.decisions())

@@ -1,7 +1,8 @@
 // Scores tables against exhaustive search on simulated GPUs. Prints CSV.
 //
 //   simulated_bench methods   both models, tuned over the built-in kernels' configs
-//   simulated_bench priors    fits on few shapes, from another vendor's table and from nothing
+//   simulated_bench new_gpu   the same configs on an H200: briefly, from an H100's table, and in
+//   full simulated_bench priors    fits on few shapes, from another vendor's table and from nothing
 #include <cstdio>
 
 #include "family/sampler.hpp"
@@ -73,25 +74,56 @@ detail::Picker run_time_picker(const Selector& table, const Recording& scored) {
   };
 }
 
-void methods() {
-  fmt::print("family,model,geomean,p95,worst\n");
-  TuneOptions options;
-  for (const char* name : kFamilies) {
+/// A built-in kernel's configs on a simulated GPU.
+struct BuiltIn {
+  std::string gpu;
+  CudaKernel kernel;
+
+  BuiltIn(const char* name, const std::string& device) : gpu(device) {
     const detail::Op& op = *detail::find_op(name);
-    const CudaKernel kernel = op.tunable(op.target(detail::named_device("h100")));
-    SimMeasurer judge(kernel, "h100", options.memory_limit_bytes);
+    kernel = op.tunable(op.target(detail::named_device(gpu)));
+  }
+
+  [[nodiscard]] SimMeasurer measurer() const {
+    return {kernel, gpu, TuneOptions().memory_limit_bytes};
+  }
+
+  [[nodiscard]] Selector tune(const TuneOptions& options) const {
+    SimMeasurer fresh = measurer();
+    return detail::run_tuner(fresh, options).selector;
+  }
+
+  /// Prints a row for each way of tuning.
+  void compare(const std::vector<std::pair<std::string, TuneOptions>>& ways) const {
+    SimMeasurer judge = measurer();
     const Recording scored = search_llm_shapes(judge);
-    for (const Model model : {Model::wave, Model::bilinear}) {
-      options.model = model;
+    for (auto [way, options] : ways) {
       std::vector<Outcome> outcomes;
       for (options.seed = 0; options.seed < kRuns; ++options.seed) {
-        SimMeasurer measurer(kernel, "h100", options.memory_limit_bytes);
-        const Selector table = detail::run_tuner(measurer, options).selector;
-        std::ranges::copy(detail::score_picks(run_time_picker(table, scored), scored),
+        std::ranges::copy(detail::score_picks(run_time_picker(tune(options), scored), scored),
                           std::back_inserter(outcomes));
       }
-      print(fmt::format("{},{}", name, model == Model::wave ? "wave" : "paper"), outcomes);
+      print(fmt::format("{},{}", detail::family_name(kernel.family.kind), way), outcomes);
     }
+  }
+};
+
+void methods() {
+  fmt::print("family,model,geomean,p95,worst\n");
+  TuneOptions paper;
+  paper.model = Model::bilinear;
+  for (const char* name : kFamilies)
+    BuiltIn(name, "h100").compare({{"wave", {}}, {"paper", paper}});
+}
+
+void new_gpu() {
+  fmt::print("family,way,geomean,p95,worst\n");
+  for (const char* name : kFamilies) {
+    TuneOptions brief;
+    brief.budget_s = 10;
+    TuneOptions helped = brief;
+    helped.prior = BuiltIn(name, "h100").tune({});
+    BuiltIn(name, "h200").compare({{"brief", brief}, {"prior", helped}, {"full", {}}});
   }
 }
 
@@ -165,10 +197,12 @@ int main(int count, char** words) {
     const std::string study = count == 2 ? words[1] : "";
     if (study == "methods") {
       wavetune::benchmarks::methods();
+    } else if (study == "new_gpu") {
+      wavetune::benchmarks::new_gpu();
     } else if (study == "priors") {
       wavetune::benchmarks::priors();
     } else {
-      wavetune::detail::reject("usage: simulated_bench methods | priors");
+      wavetune::detail::reject("usage: simulated_bench methods | new_gpu | priors");
     }
     return 0;
   } catch (const std::exception& error) {
