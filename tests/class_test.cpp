@@ -54,6 +54,14 @@ TEST(Classes, ConfigsThatCrawlOnAnOddWidthAreKeptFromIt) {
   EXPECT_EQ(cli("report t.json").status, 0);
 }
 
+TEST(Classes, APriorsCliffHoldsWithFewShapesAndWithMany) {
+  const Selector prior = make_selector(fitted(changed(300, 1, slow_if_odd)));
+  for (const std::size_t shapes : {10, 60}) {
+    const Table table = fitted(changed(shapes, 3, slow_if_odd), {.prior = prior});
+    EXPECT_LT(score_of(table, changed(90, 2, slow_if_odd)).geomean, 1.03) << shapes;
+  }
+}
+
 TEST(Classes, AConfigThatSlowsPastASizeIsKeptBelowIt) {
   const auto cliff = [](const Shape& shape, std::size_t config) {
     return config != 0 ? 1.0F : shape[1] <= 4096 ? 0.2F : 8.0F;

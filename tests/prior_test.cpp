@@ -54,6 +54,24 @@ TEST(Prior, TenRealShapesKeepWhatItKnows) {
   EXPECT_LT(summarise(score_picks(table_picker(table, scored), scored)).geomean, 1.03);
 }
 
+TEST(Prior, ServesAChoiceAmongLibraries) {
+  const auto libraries = [](std::size_t shapes, std::uint64_t seed, double flops_per_us) {
+    RecordingBuilder builder(Family::gemm());
+    for (const Shape& shape : toy_recording(132, shapes, seed).shapes()) {
+      const double work_us = static_cast<double>(shape[0] * shape[1] * shape[2]) / flops_per_us;
+      builder.add(shape, builder.add_config({{"library", "lean"}}, {}), 2 + 10 * work_us);
+      builder.add(shape, builder.add_config({{"library", "heavy"}}, {}), 9 + work_us);
+    }
+    return builder.build();
+  };
+  const Recording scored = libraries(200, 2, 6e8);
+  for (const std::size_t shapes : {5, 50}) {
+    const Table table = fit_table(libraries(shapes, 3, 6e8), named_device("h100"),
+                                  {.prior = table_for(libraries(200, 1, 4e8))});
+    EXPECT_LT(summarise(score_picks(table_picker(table, scored), scored)).geomean, 1.02) << shapes;
+  }
+}
+
 TEST(Prior, AMisleadingOneGivesWay) {
   Recording wrong = toy_recording(132, 300);
   std::ranges::reverse(wrong.configs);

@@ -72,10 +72,11 @@ Table fit_classes(Recording recording, const Device& device, const FitOptions& o
   const bool inherits = options.prior && recording.trials.size() < kFewShapes &&
                         classes_of(table_of(*options.prior)).size() > 1;
   const ShapeWeights inherited =
-      inherits ? add_prior_trials(recording, *options.prior, device) : ShapeWeights();
+      inherits ? add_prior_trials(recording, *options.prior, device, true) : ShapeWeights();
   const auto fit_plain = [&](Recording part) {
-    const ShapeWeights assumed =
-        options.prior && !inherits ? add_prior_trials(part, *options.prior, device) : inherited;
+    const ShapeWeights assumed = options.prior && !inherits
+                                     ? add_prior_trials(part, *options.prior, device, false)
+                                     : inherited;
     Table table;
     table.family = spanning(part.family, part.shapes());
     table.device = device;

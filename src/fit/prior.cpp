@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "family/sampler.hpp"
@@ -22,9 +23,9 @@ constexpr double kTrustedError = 0.04;
 constexpr double kForgottenShapes = 600;
 /// The shared curve is fitted on at most so many shapes.
 constexpr std::size_t kSharedShapes = 100;
-/// A config that the prior does not weigh for a shape took at least this much of its pick's time.
+/// A config that the prior did not keep took at least this much of its pick's time.
 constexpr double kNotKept = 1.03;
-/// Or this much, if it was kept for other classes only: it may fall off a cliff in this one.
+/// And this much more, if it was kept for other classes only: it may fall off a cliff in this one.
 constexpr double kKeptElsewhere = 2;
 /// For a correction that several configs share, and for that of one.
 constexpr double kSharedRidge = 5;
@@ -79,6 +80,11 @@ class Lender {
       };
       in_prior_.push_back(std::ranges::find_if(prior.configs(), agrees) - prior.configs().begin());
     }
+    for (const ClassModel::Class& own : prior_.classes()) {
+      std::vector<Tiling> tiles;
+      for (const int config : own.configs) tiles.push_back(prior_.tiling(config));
+      class_predictors_.try_emplace(&own, recording.family, tiles, own.model.curves);
+    }
     if (const auto samples = prior_samples(); !samples.empty()) there_.fit(samples);
     here_.fit(measured_samples(), there_.is_fitted() ? &there_ : nullptr);
   }
@@ -96,23 +102,20 @@ class Lender {
   }
 
  private:
-  struct Predictions {
-    double best_us;
-    /// By the prior's index, and 0 for a config that it does not weigh for the shape.
-    std::vector<double> times_us;
-  };
-
-  [[nodiscard]] Predictions predictions(const Shape& shape) const {
-    const std::vector<core::Choice> choices = prior_.candidates(shape);
-    Predictions all{choices.front().predicted_us,
-                    std::vector<double>(prior_.table().configs.size() + 1)};
-    for (const core::Choice& choice : choices) all.times_us[choice.config] = choice.predicted_us;
-    return all;
+  /// By the prior's index, with one entry more. 0 for a config that the shape's class lacks.
+  [[nodiscard]] std::vector<double> prior_times_us(const Shape& shape) const {
+    const ClassModel::Class& own = *prior_.class_of(shape);
+    const std::vector<float> predicted_us = class_predictors_.at(&own).predict_us(shape);
+    std::vector<double> times_us(prior_.table().configs.size() + 1);
+    for (std::size_t i = 0; i < own.configs.size(); ++i) times_us[own.configs[i]] = predicted_us[i];
+    return times_us;
   }
 
+  /// The hints are how a kept config differs from the shared curve, what it takes to make another
+  /// one lose, and the cliff of one that was kept for other classes only.
   [[nodiscard]] std::vector<SharedCurve::Run> runs(const Shape& shape) const {
-    const auto [best_us, times_us] = predictions(shape);
-    const std::vector<int>& in_class = prior_.class_of(shape)->configs;
+    const double best_us = prior_.pick(shape).predicted_us;
+    const std::vector<double> times_us = prior_times_us(shape);
     const Table& table = prior_.table();
     std::vector<SharedCurve::Run> all;
     for (const core::Work<float>& work : predictor_.work(shape)) {
@@ -121,13 +124,11 @@ class Lender {
       const std::size_t theirs = in_prior_[run.config];
       const double shared = there_.log_us(run);
       if (times_us[theirs] > 0) {
-        run.hints[0] = std::log(times_us[theirs]) - shared;
+        run.hints[0] = std::log(std::max(times_us[theirs], best_us)) - shared;
       } else if (recording_.resources[run.config].shared_bytes <=
                  table.device.shared_bytes_per_block) {
-        const bool elsewhere =
-            theirs < table.configs.size() && std::ranges::count(in_class, theirs) == 0;
-        run.hints[1] =
-            std::max(std::log(best_us * (elsewhere ? kKeptElsewhere : kNotKept)) - shared, 0.0);
+        run.hints[1] = std::max(std::log(best_us * kNotKept) - shared, 0.0);
+        run.hints[2] = theirs < table.configs.size() ? std::log(kKeptElsewhere) : 0;
       }
     }
     return all;
@@ -139,9 +140,10 @@ class Lender {
     for (std::size_t i = 0; i < kSharedShapes; ++i) {
       const Shape shape = sampler.anywhere(ShapeSampler::Widths::often_aligned);
       try {
-        const auto [best_us, times_us] = predictions(shape);
+        const double best_us = prior_.pick(shape).predicted_us;
+        const std::vector<double> times_us = prior_times_us(shape);
         for (const SharedCurve::Run& run : runs(shape)) {
-          if (const double time_us = times_us[in_prior_[run.config]]; time_us > 0)
+          if (const double time_us = times_us[in_prior_[run.config]]; time_us >= 0.999 * best_us)
             samples.push_back({run, std::log(time_us), weight_of(time_us, best_us, kSharedGap)});
         }
       } catch (const InputError&) {
@@ -169,6 +171,7 @@ class Lender {
 
   const Recording& recording_;
   const PreparedTable& prior_;
+  std::map<const ClassModel::Class*, Predictor> class_predictors_;
   Predictor predictor_;
   std::vector<Occupancy> occupancies_;
   /// For each config, its index among the prior's, or their number if it is none of them.
@@ -297,7 +300,8 @@ void validate_prior(const Selector& prior, const Family& family, std::span<const
   }
 }
 
-ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const Device& device) {
+ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const Device& device,
+                              bool every_class) {
   const double fade = 1 - static_cast<double>(recording.trials.size()) / kForgottenShapes;
   const auto ran = [](const Trial& trial) { return trial.best().has_value(); };
   if (fade <= 0 || std::ranges::none_of(recording.trials, ran)) return {};
@@ -312,11 +316,15 @@ ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const
   }
   const double trust =
       std::min(1.0, std::pow(kTrustedError / std::max(correction.error(), 1e-9), 2));
+  const PreparedTable& prepared = PreparedTable::of(prior);
+  std::set<const ClassModel::Class*> measured;
+  for (const Trial& trial : recording.trials) measured.insert(prepared.class_of(trial.shape));
   ShapeWeights weights;
   ShapeSampler sampler(prior.family(), 7);
   for (std::size_t i = 0; i < kPriorShapes; ++i) {
     Trial trial{sampler.anywhere(ShapeSampler::Widths::often_aligned), {}};
     if (std::ranges::count(recording.trials, trial.shape, &Trial::shape) > 0) continue;
+    if (!every_class && !measured.contains(prepared.class_of(trial.shape))) continue;
     try {
       const std::vector<Guess> guesses = lender.guesses(trial.shape);
       for (std::uint32_t c = 0; c < guesses.size(); ++c) {

@@ -13,7 +13,9 @@ void validate_prior(const Selector& prior, const Family& family, std::span<const
 
 /// Appends trials of the prior's predictions, corrected by how the measured timings differ from
 /// them. Returns the weight of each, where a measured trial has 1. It shrinks as the measured
-/// trials grow in number, and as they contradict the prior.
-ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const Device& device);
+/// trials grow in number, and as they contradict the prior. Unless `every_class`, they lie only in
+/// those of the prior's classes that the recording has a shape of.
+ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const Device& device,
+                              bool every_class);
 
 }  // namespace wavetune::detail

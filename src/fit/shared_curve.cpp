@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "family/tiling.hpp"
 #include "fit/least_squares.hpp"
@@ -19,6 +20,8 @@ constexpr double kStartRidge = 0.002;
 /// Log errors beyond this count by their size, not its square.
 constexpr double kOutlier = 0.04;
 constexpr int kSteps = 20;
+/// The last hint is only a guess at its size.
+constexpr SharedCurve::Hints kMostShares{1, 1, 10};
 
 std::vector<double> centred(std::vector<double> values) {
   const double mean =
@@ -69,12 +72,21 @@ SharedCurve::SharedCurve(const Recording& recording, std::vector<Occupancy> occu
   }
   const std::size_t most = width() + kMostParameters;
   for (const Config::Entry& entry : recording.configs.front().entries()) {
-    std::vector<double> logs;
+    const auto add = [&](const auto& feature_of) {
+      std::vector<double> values;
+      for (const Config& config : recording.configs)
+        values.push_back(feature_of(*config.find(entry.first)));
+      if (width() < most) add_if_it_varies(values);
+    };
+    add([](const Config::Value& value) {
+      return value.index() == 0 ? std::asinh(std::get<0>(value)) : 0;
+    });
+    std::set<Config::Value> texts;
     for (const Config& config : recording.configs) {
-      const std::int64_t* number = std::get_if<std::int64_t>(config.find(entry.first));
-      logs.push_back(number != nullptr ? std::asinh(*number) : 0);
+      const Config::Value& text = *config.find(entry.first);
+      if (text.index() != 0 && texts.insert(text).second)
+        add([&](const Config::Value& value) { return value == text ? 1.0 : 0.0; });
     }
-    if (width() < most) add_if_it_varies(logs);
   }
 }
 
@@ -103,8 +115,9 @@ void SharedCurve::set_weights(std::vector<double> weights) {
   for (std::size_t c = 0; c < features_.size(); ++c) {
     for (std::size_t i = 0; i < Values().size(); ++i) {
       const double sum = dot(features_[c], std::span(weights_).subspan(i * width()));
-      coefficients_[c][i] =
-          i < core::kTerms ? std::exp(std::min(sum, kLargestLog)) : std::clamp(sum, 0.0, 1.0);
+      coefficients_[c][i] = i < core::kTerms
+                                ? std::exp(std::min(sum, kLargestLog))
+                                : std::clamp(sum, 0.0, kMostShares.at(i - core::kTerms));
     }
   }
 }
@@ -155,7 +168,8 @@ void SharedCurve::step(std::span<const Sample> samples, std::span<const double> 
   problem.pull_towards({}, damping);
   std::ranges::transform(weights_, problem.solve(), next.begin(), std::plus{});
   for (std::size_t i = core::kTerms; i < Values().size(); ++i)
-    next[i * width()] = std::clamp(next[i * width()], 0.0, 1 / kConstantFeature);
+    next[i * width()] =
+        std::clamp(next[i * width()], 0.0, kMostShares.at(i - core::kTerms) / kConstantFeature);
   set_weights(std::move(next));
 }
 

@@ -15,7 +15,7 @@ namespace wavetune::detail {
 class SharedCurve {
  public:
   /// Amounts of log time from elsewhere. The fit finds what share of each holds here.
-  using Hints = std::array<double, 2>;
+  using Hints = std::array<double, 3>;
   /// One config on one shape.
   struct Run {
     std::size_t config;

@@ -42,6 +42,7 @@ class PreparedTable {
     return {choice.config, shape.within(ranges_.data()), choice.predicted_us};
   }
 
+  [[nodiscard]] std::span<const ClassModel::Class> classes() const { return classes_; }
   /// The class that a valid shape is in; null for the paper's model.
   [[nodiscard]] const ClassModel::Class* class_of(ShapeView shape) const;
 
