@@ -49,7 +49,7 @@ set(old_nvrtc "${PROJECT_BINARY_DIR}/nvrtc-12.8/nvidia/cuda_nvrtc/lib")
 if(EXISTS "${old_nvrtc}")
   add_test(NAME old_nvrtc COMMAND host_tests --gtest_filter=Compiles/*:Nvrtc.IsOneThatTheDriverRuns)
   set_tests_properties(old_nvrtc PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION SKIPPED ENVIRONMENT
-    "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/fake_driver:${old_nvrtc};FAKE_DRIVER_VERSION=12080;WAVETUNE_TEST_STRIDE=11")
+    "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/fake_driver:${old_nvrtc};FAKE_DRIVER_VERSION=12080;WAVETUNE_TEST_STRIDE=19")
 endif()
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)

@@ -78,6 +78,17 @@ TEST(Prior, AMisleadingOneGivesWay) {
   EXPECT_LT(slowdown(60, table_for(wrong)), slowdown(60, std::nullopt) + 0.005);
 }
 
+TEST(Prior, OneThatIsOffByOrdersOfMagnitudeGivesWayToo) {
+  Recording wild = toy_recording(132, 300);
+  for (Trial& trial : wild.trials) {
+    for (Timing& timing : trial.timings) {
+      const auto side = static_cast<float>(trial.shape[timing.config % 3]);
+      timing.latency_us *= timing.config % 2 == 0 ? side : 1e4F / side;
+    }
+  }
+  EXPECT_LT(slowdown(60, table_for(wild)), slowdown(60, std::nullopt) + 0.005);
+}
+
 TEST(Prior, TheCommandsTakeOneOfTheSameKernel) {
   ASSERT_EQ(cli("tune gemm --device sim:h100 --budget 5s -o h100.json").status, 0);
   const Finished tuned = cli(

@@ -19,6 +19,8 @@ constexpr std::size_t kPriorShapes = 200;
 /// The prior counts as this many measured shapes, if it errs by no more than this in log time.
 constexpr double kWorthShapes = 30;
 constexpr double kTrustedError = 0.04;
+/// Worth less, it is left out: even light trials sway the fit if they are far off.
+constexpr double kLeastWorthShapes = 2;
 /// From so many measured shapes on, it counts for nothing.
 constexpr double kForgottenShapes = 600;
 /// The shared curve is fitted on at most so many shapes.
@@ -316,6 +318,8 @@ ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const
   }
   const double trust =
       std::min(1.0, std::pow(kTrustedError / std::max(correction.error(), 1e-9), 2));
+  const double worth = kWorthShapes * trust * fade;
+  if (worth < kLeastWorthShapes) return {};
   const PreparedTable& prepared = PreparedTable::of(prior);
   std::set<const ClassModel::Class*> measured;
   for (const Trial& trial : recording.trials) measured.insert(prepared.class_of(trial.shape));
@@ -335,7 +339,7 @@ ShapeWeights add_prior_trials(Recording& recording, const Selector& prior, const
       continue;  // A custom family's formulas need not hold between the measured shapes.
     }
     if (trial.timings.empty()) continue;
-    weights[trial.shape] = kWorthShapes * trust * fade / kPriorShapes;
+    weights[trial.shape] = worth / kPriorShapes;
     recording.trials.push_back(std::move(trial));
   }
   return weights;

@@ -19,9 +19,7 @@ constexpr double kRidge = 0.01;
 constexpr double kStartRidge = 0.002;
 /// Log errors beyond this count by their size, not its square.
 constexpr double kOutlier = 0.04;
-constexpr int kSteps = 20;
-/// The last hint is only a guess at its size.
-constexpr SharedCurve::Hints kMostShares{1, 1, 10};
+constexpr int kSteps = 24;
 
 std::vector<double> centred(std::vector<double> values) {
   const double mean =
@@ -115,9 +113,7 @@ void SharedCurve::set_weights(std::vector<double> weights) {
   for (std::size_t c = 0; c < features_.size(); ++c) {
     for (std::size_t i = 0; i < Values().size(); ++i) {
       const double sum = dot(features_[c], std::span(weights_).subspan(i * width()));
-      coefficients_[c][i] = i < core::kTerms
-                                ? std::exp(std::min(sum, kLargestLog))
-                                : std::clamp(sum, 0.0, kMostShares.at(i - core::kTerms));
+      coefficients_[c][i] = i < core::kTerms ? std::exp(std::min(sum, kLargestLog)) : sum;
     }
   }
 }
@@ -147,6 +143,18 @@ std::vector<double> SharedCurve::even_weights(std::span<const Sample> samples) c
   return weights;
 }
 
+double SharedCurve::loss(std::span<const Sample> samples, std::span<const double> centre,
+                         double ridge) const {
+  double sum = 0;
+  for (const auto& [run, measured, weight] : samples) {
+    const double error = std::fabs(measured - log_us(run));
+    sum += weight * (error < kOutlier ? error * error : kOutlier * (2 * error - kOutlier));
+  }
+  for (std::size_t i = 0; i < centre.size(); ++i)
+    sum += ridge * std::pow(weights_[i] - centre[i], 2);
+  return sum;
+}
+
 void SharedCurve::step(std::span<const Sample> samples, std::span<const double> centre,
                        double ridge, double damping) {
   std::vector by_config(features_.size(), LeastSquares(Values().size()));
@@ -167,9 +175,6 @@ void SharedCurve::step(std::span<const Sample> samples, std::span<const double> 
   problem.pull_towards(next, ridge);
   problem.pull_towards({}, damping);
   std::ranges::transform(weights_, problem.solve(), next.begin(), std::plus{});
-  for (std::size_t i = core::kTerms; i < Values().size(); ++i)
-    next[i * width()] =
-        std::clamp(next[i * width()], 0.0, kMostShares.at(i - core::kTerms) / kConstantFeature);
   set_weights(std::move(next));
 }
 
@@ -189,7 +194,18 @@ void SharedCurve::fit(std::span<const Sample> samples, const SharedCurve* start)
   const std::vector<double> centre = weights_;
   double damping = 0;
   for (const Sample& sample : samples) damping += 0.03 * sample.weight;
-  for (int i = 0; i < kSteps; ++i, damping *= 0.55) step(samples, centre, ridge, damping);
+  double least = loss(samples, centre, ridge);
+  for (int i = 0; i < kSteps; ++i) {
+    std::vector<double> before = weights_;
+    step(samples, centre, ridge, damping);
+    const double now = loss(samples, centre, ridge);
+    damping *= now < least ? 0.5 : 8;
+    if (now < least) {
+      least = now;
+    } else {
+      set_weights(std::move(before));
+    }
+  }
 }
 
 }  // namespace wavetune::detail

@@ -51,6 +51,9 @@ class SharedCurve {
   [[nodiscard]] std::size_t width() const { return features_.front().size(); }
   [[nodiscard]] std::vector<double> even_weights(std::span<const Sample> samples) const;
   void set_weights(std::vector<double> weights);
+  [[nodiscard]] double loss(std::span<const Sample> samples, std::span<const double> centre,
+                            double ridge) const;
+  /// One damped Gauss-Newton step, which may raise the loss.
   void step(std::span<const Sample> samples, std::span<const double> centre, double ridge,
             double damping);
 
