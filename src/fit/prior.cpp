@@ -144,9 +144,12 @@ class Lender {
       try {
         const double best_us = prior_.pick(shape).predicted_us;
         const std::vector<double> times_us = prior_times_us(shape);
-        for (const SharedCurve::Run& run : runs(shape)) {
-          if (const double time_us = times_us[in_prior_[run.config]]; time_us >= 0.999 * best_us)
-            samples.push_back({run, std::log(time_us), weight_of(time_us, best_us, kSharedGap)});
+        const std::vector<core::Work<float>> work = predictor_.work(shape);
+        for (std::size_t c = 0; c < work.size(); ++c) {
+          const double time_us = times_us[in_prior_[c]];
+          if (time_us < 0.999 * best_us) continue;
+          samples.push_back(
+              {{c, work[c]}, std::log(time_us), weight_of(time_us, best_us, kSharedGap)});
         }
       } catch (const InputError&) {
         continue;  // A custom family's formulas need not hold between the measured shapes.
