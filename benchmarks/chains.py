@@ -74,3 +74,10 @@ class Chains:
         }
         nothing_ms = graph_ms.pop("nothing")
         return {name: (ms - nothing_ms) * 1e3 / self.length for name, ms in graph_ms.items()}
+
+
+def check_rows(result: torch.Tensor, wanted: torch.Tensor, bound: float, whose: str) -> None:
+    """Raises RuntimeError unless each row's error is below that share of the wanted row."""
+    error = ((result - wanted).norm(dim=1) / wanted.norm(dim=1)).max()
+    if not error < bound:
+        raise RuntimeError(f"a row is {error:.3f} off {whose}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import fp8_race
 import torch
-from chains import Chains
+from chains import Chains, check_rows
 from result_files import RESULTS, gpu_folder_name, read, write_as_they_come
 
 from wavetune import torch as ops
@@ -85,9 +85,7 @@ def score(chains: Chains, pool: torch.Tensor, shape: Shape, configs: list[int]) 
     wanted = product.deepgemm(0).float()
 
     def checked_graph(call: Call, bound: float = 0.01) -> torch.cuda.CUDAGraph:
-        error = ((call(0) - wanted).norm(dim=1) / wanted.norm(dim=1)).max()
-        if not error < bound:
-            raise RuntimeError(f"a row of {shape} is {error:.3f} off DeepGEMM's")
+        check_rows(call(0), wanted, bound, f"DeepGEMM's at {shape}")
         return chains.capture(call)
 
     graphs = {"wavetune": checked_graph(product.ours)}

@@ -17,7 +17,7 @@ from typing import Any
 
 import fp8_race
 import torch
-from chains import Chains
+from chains import Chains, check_rows
 from result_files import RESULTS, gpu_folder_name, write_as_they_come
 
 from wavetune import torch as ops
@@ -149,10 +149,8 @@ def score(
     wanted = run.triton(0).float()
 
     def checked_graph(call: Callable[[int], torch.Tensor]) -> torch.cuda.CUDAGraph:
-        error = ((call(0) - wanted).norm(dim=1) / wanted.norm(dim=1)).max()
         # In FP8, a gate's result that differs in its last bit may round to another number.
-        if not error < (0.08 if element_bytes == 1 else 0.02):
-            raise RuntimeError(f"a row is {error:.3f} off vLLM's")
+        check_rows(call(0), wanted, 0.08 if element_bytes == 1 else 0.02, "vLLM's")
         return chains.capture(call)
 
     graphs = {"wavetune": checked_graph(run.ours)}

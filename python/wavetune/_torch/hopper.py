@@ -58,7 +58,7 @@ def _activations(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _address(tensor: torch.Tensor | None) -> int:
+def address_of(tensor: torch.Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
@@ -228,7 +228,7 @@ class Hopper:
         self._fp8_gemm(
             self._stream(self._device), code, x.data_ptr(), weight.data_ptr(),
             0 if bias is None else self._bias_address(bias, n, dtype), out.data_ptr(), m, n, k,
-            lda, ldb, _address(workspace), spare, config, *self._scales(weight_scale, per),
+            lda, ldb, address_of(workspace), spare, config, *self._scales(weight_scale, per),
             *self._quantization(x_scale, x_per, done, powers_of_two),
         )  # fmt: skip
         return out
@@ -302,7 +302,7 @@ class Hopper:
         run(
             self._stream(self._device), *layer, *arrays, spare, x.stride(0),
             ids.element_size(), _core.DATA_TYPES["fp32"] if float_weights else code,
-            _address(b_gate_up), _address(b_down), ACTIVATIONS.index(activation), float(alpha),
+            address_of(b_gate_up), address_of(b_down), ACTIVATIONS.index(activation), float(alpha),
             float(limit or math.inf), float(up_shift), interleaved, *more,
         )  # fmt: skip
         return out

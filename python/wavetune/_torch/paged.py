@@ -11,7 +11,7 @@ import torch
 from wavetune import _core
 from wavetune._core import InputError
 from wavetune._torch import checks, dispatch, paged_plain
-from wavetune._torch.hopper import PICKED, Hopper, type_code
+from wavetune._torch.hopper import PICKED, Hopper, address_of, type_code
 from wavetune._torch.scales import FP8
 
 _HEAD_DIMS = (64, 96, 128, 256)
@@ -163,14 +163,13 @@ class PagedPlan:
             torch._C._cuda_getCurrentRawStream(self._device), *self._numbers, code,
             q.data_ptr(), k_cache.data_ptr(), v_cache.data_ptr(), out.data_ptr(),
             block_table.data_ptr(), self._schedule.data_ptr(), workspace.data_ptr(),
-            0 if sinks is None else sinks.data_ptr(),
+            address_of(sinks),
             code if sinks is not None and sinks.dtype is dtype else _FP32,
             float(scale or 0), float(soft_cap or 0),
             block_table.shape[1], block_table.stride(0), *k_cache.shape[:2],
             *_strides("q", q), *_strides("out", out),
             *_strides("k_cache", k_cache, unit), *_strides("v_cache", v_cache, unit),
-            0 if k_scale is None else k_scale.data_ptr(),
-            0 if v_scale is None else v_scale.data_ptr(),
+            address_of(k_scale), address_of(v_scale),
         )  # fmt: skip
 
 
