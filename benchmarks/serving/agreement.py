@@ -13,6 +13,8 @@ from serving import models
 from serving.engine import Engine
 
 LogProbabilities = list[dict[int, float]]
+# With experts, the few tokens that take another route make half of the mean, so it needs many.
+ROUNDS = 16
 
 
 def generate(llm: Any) -> tuple[LogProbabilities, int]:
@@ -23,7 +25,7 @@ def generate(llm: Any) -> tuple[LogProbabilities, int]:
     prefix = words.choices(range(3, 1024), k=330)
     positions: LogProbabilities = []
     cached = 0
-    for _ in range(2):
+    for _ in range(ROUNDS):
         prompts, sampling = [], []
         for number in range(20):
             own = words.choices(range(3, 1024), k=round(2 ** words.uniform(0, 11)))

@@ -28,21 +28,7 @@ constexpr bool kMoveRegisters = kLayout.moves_registers();
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
 
-/// See ScaledProduct and ScaleCopy.
-struct ScaledPlan {
-  static constexpr int kBoxes = kLayout.boxes();
-  static constexpr int kBoxBytes = kLayout.box_bytes();
-  static constexpr int kScalesOffset = kLayout.scales_offset();
-  static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
-  static constexpr int kPartials = kLayout.partials();
-  static constexpr bool kQuantizes = kLayout.quantizes();
-  static constexpr int kOffsetOfA = 0;
-#if SWAP_AB
-  using Factors = ColumnFactors<false>;
-#else
-  using Factors = RowFactors<BLOCK_N, BLOCK_M>;
-#endif
-};
+using Fp8Plan = ScaledPlan<kLayout, 0, kSwap ? RowsOf::weights : RowsOf::activations>;
 
 /// This block's share in loading one operand of one tile, which `Sharers` blocks need.
 ///
@@ -92,7 +78,7 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
   wait_for_previous_kernel();
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
-    const int rows_of_a = ScaledPlan::kQuantizes && problem.scales.wide != nullptr ? 0 : problem.m;
+    const int rows_of_a = Fp8Plan::kQuantizes && problem.scales.wide != nullptr ? 0 : problem.m;
     const OperandLoad<BLOCK_M, CLUSTER_N> load_a(a, origin.m, rows_of_a, rank_n, same_m);
     const OperandLoad<BLOCK_N, CLUSTER_M> load_b(b, origin.n, problem.n, rank_m, same_n);
     const int end = schedule.end_step();
@@ -113,18 +99,18 @@ __device__ inline void produce(const BoxMaps& a, const BoxMaps& b, const Problem
 }
 
 /// Whole warp.
-__device__ inline void produce_scales(const Problem& problem, Ring ring) {
+__device__ inline void produce_scales(const Problem& problem, Ring ring, ScaleTurn<Fp8Plan> turn) {
   wait_for_previous_kernel();
   for (Schedule schedule(problem); schedule.has_tile(); schedule.advance()) {
     const Origin origin = schedule.origin();
     const int run = lane_index() * kScaleRun;
-    const ScaleCopy<ScaledPlan> scales(
-        problem.scales, origin.m, min(problem.m - origin.m, BLOCK_M),
-        run < min(problem.n - origin.n, BLOCK_N) ? origin.n + run : -1, 0);
+    const ScaleCopy<Fp8Plan> scales(problem.scales, origin.m, min(problem.m - origin.m, BLOCK_M),
+                                    run < min(problem.n - origin.n, BLOCK_N) ? origin.n + run : -1,
+                                    0);
     const int end = schedule.end_step();
 #pragma unroll 1
     for (int step = schedule.first_step(); step < end; ++step, ring.advance()) {
-      scales.fill(ring, step * BLOCK_K, problem.k);
+      if (turn.take()) scales.fill(ring, step * BLOCK_K, problem.k);
     }
   }
   wait_for_pieces();
@@ -151,8 +137,7 @@ __device__ inline void consume(const BoxMaps& c, const Problem& problem, SharedA
     const Origin origin = schedule.origin();
     Sums sums;
     if constexpr (kFp8) {
-      multiply_scaled_tile<ScaledPlan, kColumns>(sums, rows, columns, ring, steps,
-                                                 warp_row(warp, 0));
+      multiply_scaled_tile<Fp8Plan, kColumns>(sums, rows, columns, ring, steps, warp_row(warp, 0));
       if (problem.scales.channels != 0) scale_channels(sums, problem, origin, warp);
     } else {
       multiply_tile<kElement, kColumns, kBoxes, kBoxBytes>(
@@ -210,7 +195,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       if constexpr (SPLIT_K > 1) split.expect_pieces();
     }
     if constexpr (kFp8) {
-      if (warp == kConsumerWarps + 2) produce_scales(problem, ring);
+      __syncwarp();
+      if (warp > kConsumerWarps) produce_scales(problem, ring, {warp - kConsumerWarps - 1});
     }
     if constexpr (SPLIT_K > 1) cluster_wait();
   } else {

@@ -40,10 +40,11 @@ struct Layout {
   constexpr int box_k() const { return fp8 ? sm90::kScaleBlock : sm90::kBoxK; }
   constexpr int boxes() const { return block_k / box_k(); }
   constexpr int partials() const {
-    return fp8 ? sm90::partial_products(slabs_per_consumer(), boxes(), columns(), consumers()) : 0;
+    if (!fp8) return 0;
+    return sm90::partial_products(slabs_per_consumer(), boxes(), columns(), swap != 0, consumers());
   }
   constexpr int accumulator_registers() const {
-    return (slabs_per_consumer() + partials()) * columns() / 2;
+    return sm90::scaled_registers(slabs_per_consumer(), partials(), columns(), fp8 && swap != 0);
   }
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 80; }
   /// Whether it can quantise wide rows, which takes more registers than a producer keeps.

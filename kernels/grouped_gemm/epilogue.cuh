@@ -66,8 +66,8 @@ class RowStore {
       if (top >= tile.rows) break;
       const int buffer = buffers_ + next_ * kChunkBytes;
       next_ ^= 1;
-      if constexpr (kGated) apply_gate(&sums[Slab].d[top / 2]);
-      stage(&sums[Slab].d[top / 2], shared_base() + buffer);
+      if constexpr (kGated) apply_gate(&sums[Slab].d[top / 2], BLOCK_M - top);
+      stage(&sums[Slab].d[top / 2], BLOCK_M - top, shared_base() + buffer);
       // This chunk is written before it is read, and the other buffer is read before the next
       // chunk overwrites it.
       warpgroup_sync(warp_ / 4);
@@ -102,18 +102,20 @@ class RowStore {
       next_ ^= 1;
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        apply_gate(&sums[slab].d[top / 2]);
-        stage(&sums[slab].d[top / 2], shared_base() + buffers_ + buffer + slab * kSlabColumns * 2);
+        apply_gate(&sums[slab].d[top / 2], BLOCK_M - top);
+        stage(&sums[slab].d[top / 2], BLOCK_M - top,
+              shared_base() + buffers_ + buffer + slab * kSlabColumns * 2);
       }
       NamedBarrier<kThreads>{kFirstFreeBarrier}.sync();  // As in store_slab.
 #pragma unroll
       for (int row = 0; row < kChunkRows; row += kThreads / kBlockLanes) {
+        if (top + row >= BLOCK_M) break;
         const bool inside = top + row < rows_left;
-        const auto values = EightValues::of<Type>(
-            inside ? *shared_at<uint4>(own_offset + buffer + row * kStagedRowBytes) : uint4{});
+        const uint4 staged = *shared_at<uint4>(own_offset + buffer + row * kStagedRowBytes);
+        const auto values = EightValues::of<Type>(column < problem_.n ? staged : uint4{});
         const float scale = values.scale_of_block(problem_.powers_of_two != 0);
-        if (inside) *reinterpret_cast<uint2*>(to + (top + row) * problem_.ldc) = values.over(scale);
-        if (inside && unit == 0) scales[top + row] = scale;
+        store_if(inside, to + (top + row) * problem_.ldc, values.over(scale));
+        store_if(inside && unit == 0, scales + top + row, scale);
       }
     }
   }
@@ -153,12 +155,14 @@ class RowStore {
     }
   }
 
-  /// Leaves each result of a chunk in its gate's place.
-  __device__ void apply_gate(float* sums) const {
-    const bool rounds = kFp8 || problem_.rounds != 0;
+  /// Leaves each result of a chunk in its gate's place. The tile has `rows` from its start.
+  __device__ void apply_gate(float* sums, int rows) const {
+    const Rounded rounded = kFp8 ? Rounded::products_and_silu : problem_.rounded;
+    const bool rounds = rounded != Rounded::nothing;
     const auto each = [&](const auto& function) {
 #pragma unroll
       for (int i = 0; i < kChunkRows / 4; ++i) {
+        if (4 * i >= rows) break;
         float* const pair = sums + i / 2 * 4 + i % 2;
         const u32 both = pack<Type>(pair[0], pair[2]);
         pair[0] = function(rounds ? widen<Type>(static_cast<u16>(both)) : pair[0],
@@ -168,16 +172,21 @@ class RowStore {
     if (problem_.gate.general != 0) {
       each([&](float g, float u) { return gated(problem_.gate, g, u); });
     } else {
-      each([](float g, float u) { return swiglu(g, u); });
+      each([&](float g, float u) {
+        const float silu = swiglu(g, 1);
+        const float narrow = widen<Type>(static_cast<u16>(pack<Type>(silu, 0)));
+        return (rounded == Rounded::products_and_silu ? narrow : silu) * u;
+      });
     }
   }
 
-  __device__ void stage(const float* sums, SharedAddress buffer) const {
+  __device__ void stage(const float* sums, int rows, SharedAddress buffer) const {
     const int lane = lane_index();
     const int own_row = kGated ? lane % 16 : lane / 16 * 8 + lane % 8;
     const int unit = kGated ? warp_ % 4 : warp_ % 4 * 2 + lane / 8 % 2;
 #pragma unroll
     for (int row = 0; row < kChunkRows; row += 16) {
+      if (row >= rows) break;
       const auto pair = [&](int i) { return pack<Type>(sums[row / 2 + i], sums[row / 2 + i + 1]); };
       const SharedAddress to = buffer + (row + own_row) * kStagedRowBytes + unit * 16;
       if constexpr (kGated) {

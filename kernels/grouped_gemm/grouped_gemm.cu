@@ -23,6 +23,9 @@ __device__ inline void at_height(int rows, const Multiply& multiply) {
   multiply.template operator()<Height>();
 }
 
+/// In ping-pong, the consumer that is sent the end tells the other by this.
+__device__ inline Barrier all_done() { return {shared_base() + kDoneOffset}; }
+
 __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   const int first_row = first_slab(warp) * kSlabRows;
   const auto weights = OperandTile::at(shared_base() + first_row * kBoxRowBytes);
@@ -30,14 +33,12 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   const int steps = steps_of(problem);
   int next_buffer = 0;
   const Turn turn{warp / 4};
-  // In ping-pong, the consumer that is sent the end tells the other.
-  u32& done = *shared_at<u32>(kDoneOffset);
   wait_for_previous_kernel();
   for (bool first = turn.warpgroup == 0;; first = false) {
     if (kPingPong && !first) {
       ring.skip(steps);
       turn.take();
-      if (__shfl_sync(kAllLanes, done, 0) != 0) return;
+      if (__any_sync(kAllLanes, all_done().has_ended(0))) return;
     }
     ring.wait_filled();
     const Tile tile = Ring::read(tile_at(ring));
@@ -45,8 +46,8 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
     Sums sums;
     at_height<ROW_STEP>(tile.rows, [&]<int Height>() {
       if constexpr (kFp8) {
-        multiply_scaled_tile<ScaledPlan, Height>(sums, weights, tokens, ring, steps,
-                                                 first_row + warp % 4 * 16);
+        multiply_scaled_tile<Fp8Plan, Height>(sums, weights, tokens, ring, steps,
+                                              first_row + warp % 4 * 16);
       } else {
         const auto all_started = [&] {
           if constexpr (kPingPong) turn.pass();
@@ -61,8 +62,7 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
   }
   if constexpr (CLUSTER_N > 1) ring.finish_stage();
   if constexpr (kPingPong) {
-    warpgroup_sync(turn.warpgroup);  // All its warps have read the flag before it is set.
-    if (threadIdx.x % kWarpgroupThreads == 0) done = 1;
+    all_done().arrive_if(lane_index() == 0);
     turn.pass();
   }
 }
@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       for (const TensorMap& map : a.of_height) prefetch(map);
     }
     ring.init(kTeamWarps, (gathers(problem) ? kProducerWarps : kFp8 ? 1 : 0) * kWarpThreads);
-    if constexpr (kPingPong) *shared_at<u32>(kDoneOffset) = 0;
+    if constexpr (kPingPong) all_done().init(kTeamWarps);
     publish_barriers();
   }
   if (!settled(problem)) wait_for_previous_kernel();

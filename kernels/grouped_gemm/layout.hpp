@@ -49,21 +49,22 @@ struct Layout {
   constexpr int box_k() const { return fp8 ? sm90::kScaleBlock : sm90::kBoxK; }
   constexpr int boxes() const { return block_k / box_k(); }
   constexpr int partials() const {
-    return fp8 ? sm90::partial_products(slabs_per_consumer(), boxes(), block_m, consumers()) : 0;
+    if (!fp8) return 0;
+    return sm90::partial_products(slabs_per_consumer(), boxes(), block_m, true, consumers());
   }
   constexpr int accumulator_registers() const {
-    return (slabs_per_consumer() + partials()) * block_m / 2;
+    return sm90::scaled_registers(slabs_per_consumer(), partials(), block_m, fp8);
   }
   constexpr bool moves_registers() const { return consumers() > 1 && accumulator_registers() > 64; }
   /// Whether it can quantise wide rows, which takes more registers than a producer keeps.
   constexpr bool quantizes() const { return fp8 && !moves_registers(); }
-  /// Registers move only between whole warpgroups. Otherwise one warp is enough to produce, and in
-  /// FP8 a second copies the scales.
-  constexpr int producer_warps() const { return moves_registers() ? 4 : fp8 ? 2 : 1; }
+  /// Registers move only between whole warpgroups. Otherwise one warp is enough to produce, but
+  /// in FP8 three more copy the scales.
+  constexpr int producer_warps() const { return moves_registers() || fp8 ? 4 : 1; }
   constexpr int threads() const { return consumers() * 128 + producer_warps() * 32; }
 
   /// Rows of the output that are staged at once, in one of a consumer's two buffers.
-  constexpr int chunk_rows() const { return block_m % 32 == 0 ? 32 : 16; }
+  constexpr int chunk_rows() const { return block_m > 16 ? 32 : 16; }
   constexpr int chunk_bytes() const { return chunk_rows() * sm90::kStagedRowBytes; }
 
   constexpr int box_bytes() const { return (block_m + block_n) * sm90::kBoxRowBytes; }
@@ -76,7 +77,7 @@ struct Layout {
     return scales_offset() + (fp8 ? stages * boxes() * sm90::box_scale_bytes(block_m) : 0);
   }
   constexpr int done_offset() const { return barrier_offset() + 2 * stages * 8; }
-  constexpr int shared_bytes() const { return done_offset() + ping_pong * 4; }
+  constexpr int shared_bytes() const { return done_offset() + ping_pong * 8; }
 };
 
 /// The experts that each token goes to, and the order that sorting those pairs by expert gives.
@@ -108,6 +109,11 @@ struct Gate {
   float terms[kTerms];  // NOLINT(modernize-avoid-c-arrays)
 };
 
+/// What a gated product rounds to 16 bits on the way, so as to give the results of the kernels that
+/// it stands in for. A compiled MLP rounds the gate's product and up's. The engines' expert layers,
+/// and eager PyTorch, round the SiLU too.
+enum class Rounded : unsigned char { nothing, products, products_and_silu };
+
 /// The run-time arguments of one launch.
 struct Problem {
   void* c;
@@ -133,8 +139,7 @@ struct Problem {
   /// Whether the gate's rows and up's alternate in the weights.
   int interleaved;
   Gate gate;
-  /// Whether the gate's result and up's are rounded to 16 bits first, as they are when unfused.
-  int rounds;
+  Rounded rounded;
   /// If set, c is e4m3, and gets a scale for each row and block. The rows' scales are neighbours.
   float* c_scales;
   long long c_block_stride;

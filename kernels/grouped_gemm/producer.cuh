@@ -21,17 +21,7 @@ constexpr int kOffsetOfA = BLOCK_N * kBoxRowBytes;
 
 using Ring = Pipeline<NUM_STAGES, CLUSTER_N>;
 
-/// See ScaledProduct and ScaleCopy.
-struct ScaledPlan {
-  static constexpr int kBoxes = kLayout.boxes();
-  static constexpr int kBoxBytes = kLayout.box_bytes();
-  static constexpr int kScalesOffset = kLayout.scales_offset();
-  static constexpr int kBoxScaleBytes = box_scale_bytes(BLOCK_M);
-  static constexpr int kPartials = kLayout.partials();
-  static constexpr bool kQuantizes = kLayout.quantizes();
-  static constexpr int kOffsetOfA = grouped_kernel::kOffsetOfA;
-  using Factors = ColumnFactors<kGated>;
-};
+using Fp8Plan = ScaledPlan<kLayout, kOffsetOfA, kGated ? RowsOf::paired_weights : RowsOf::weights>;
 
 /// Views of A. A box of the i-th is one block's part of a tile of (i + 1) * ROW_STEP rows.
 struct RowMaps {
@@ -199,30 +189,32 @@ __device__ inline void gather_tile(const WeightLoad& weights, const Problem& pro
 }
 
 /// Whole warp.
-__device__ inline void produce_scales(const Problem& problem, Ring ring) {
+__device__ inline void produce_scales(const Problem& problem, Ring ring, ScaleTurn<Fp8Plan> turn) {
   Schedule schedule(problem, shared_ends());
   wait_for_previous_kernel();
   for (Tile tile = schedule.next(); tile.rows > 0; tile = schedule.next()) {
     const int run = lane_index() / kWeightsPerColumn * kScaleRun;
     const bool inside = run < min(problem.n - tile.first_column, problem.tile_columns);
-    const ScaleCopy<ScaledPlan> scales(
+    const ScaleCopy<Fp8Plan> scales(
         problem.scales, tile.first_row, tile.rows,
         inside ? weight_row(problem, tile.first_column + run, lane_index() % 2) : -1, tile.expert,
         kGated ? tokens_of_rows(problem) : nullptr);
 #pragma unroll 1
     for (int step = 0; step < steps_of(problem); ++step, ring.advance()) {
-      scales.fill(ring, step * BLOCK_K, problem.k);
+      if (turn.take()) scales.fill(ring, step * BLOCK_K, problem.k);
     }
   }
-  ring.wait_emptied();
-  ring.arrive_after_pieces();
+  if (turn.take()) {
+    ring.wait_emptied();
+    ring.arrive_after_pieces();
+  }
   wait_for_pieces();
 }
 
 /// Whole warp, which is counted from the first producer warp.
 __device__ inline void produce(const RowMaps& a, const BoxMaps& b, const Problem& problem,
                                Ring ring, int warp) {
-  if (kFp8 && warp == 1) return produce_scales(problem, ring);
+  if (kFp8 && warp > 0) return produce_scales(problem, ring, {warp - 1});
   if (warp > 0 && !gathers(problem)) return;
   Schedule schedule(problem, shared_ends());
   for (int early = settled(problem) ? min(steps_of(problem), NUM_STAGES) : 0;; early = 0) {

@@ -182,11 +182,11 @@ class Consumer {
 
   /// Values that no query sees hold anything, and a weight of 0 does not undo a NaN. They lie at
   /// the end of a tile's first step and at the start of its last. The first warpgroup writes the
-  /// zeros; the others' turns at the product come after its own.
+  /// zeros; the others' turns at the product come after its own. Widening FP8 has written them.
   __device__ void clear_unused_values(bool first_step) const {
     const int begin = tile_.steps == 0 ? max(tile_.stale_keys, 0) : 0;
     const int end = first_step ? min(tile_.keys, BLOCK_N) : BLOCK_N;
-    if (end - begin == BLOCK_N || warp_ >= 4) return;
+    if (kFp8 || end - begin == BLOCK_N || warp_ >= 4) return;
     rings_.values.wait_filled();
     auto* const units = shared_at<uint4>(kValuesOffset + rings_.values.stage() * kKeyBytes);
 #pragma unroll 1

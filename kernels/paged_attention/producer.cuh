@@ -71,7 +71,7 @@ __device__ inline void produce_pages(const TensorMap& map, int offset, PageRing 
   for_each_job(problem, [&](const Job& job) {
     const int head = static_cast<int>(static_cast<u32>(job.head) / problem.group);
     const int* const pages = problem.block_table + job.sequence * problem.block_table_stride;
-    const CachePolicy policy = CachePolicy::of(job.shares_keys == 0 && problem.evict != 0);
+    const bool read_once = job.shares_keys == 0 && problem.evict != 0;
 #pragma unroll 1
     for (int done = 0; done < job.steps; done += steps_at_once) {
       const int steps = min(job.steps - done, steps_at_once);
@@ -102,7 +102,7 @@ __device__ inline void produce_pages(const TensorMap& map, int offset, PageRing 
             for (int box = 0; box < kPageBoxes; ++box) {
               load_box(shared_base() + offset + ring.stage() * kPageStageBytes +
                            box * BLOCK_N * kBoxRowBytes + i * box_bytes,
-                       map, {first_in_page(box), head, box_token, box_page}, filled, policy);
+                       map, {first_in_page(box), head, box_token, box_page}, filled, read_once);
             }
           }
         }

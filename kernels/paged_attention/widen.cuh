@@ -16,9 +16,10 @@ __device__ inline u32 widen_pair(u16 pair) {
   return __byte_perm(bits(halves), bits(halves >> 16), 0x7632);
 }
 
-/// A pass takes 16 rows of a box, and a thread eight features of one row.
+/// A pass takes 16 rows of a box, and a thread eight features of one row. The stage starts
+/// `first_key` into the `keys` that some query sees. Other rows may hold anything, and get zeros.
 template <Element Type>
-__device__ inline void widen_stage(int from, int to) {
+__device__ inline void widen_stage(int from, int to, int first_key, u32 keys) {
   // TMA swizzles the rows that are 128 bytes long. Two that lie four apart then share no bank.
   constexpr bool kSwizzled = HEAD_DIM == kBoxRowBytes;
   constexpr int kPasses = BLOCK_N / 16 * kBoxes;
@@ -33,8 +34,9 @@ __device__ inline void widen_stage(int from, int to) {
 #pragma unroll
     for (int pass = first; pass < first + kAtOnce; ++pass) {
       const u32 feature = (first_feature(pass % kBoxes) + unit * 8) ^ (kSwizzled ? swizzle : 0);
+      const u32 key = pass / kBoxes * 16 + row;
       narrow[pass - first] =
-          *shared_at<uint2>(from + (pass / kBoxes * 16 + row) * HEAD_DIM + feature);
+          first_key + key < keys ? *shared_at<uint2>(from + key * HEAD_DIM + feature) : uint2{};
     }
 #pragma unroll
     for (int pass = first; pass < first + kAtOnce; ++pass) {
@@ -52,24 +54,28 @@ template <Element Type>
 __device__ inline void widen_pages(const Problem& problem) {
   PageRing narrow = Rings().key_pages;
   KeyRing wide = Rings().keys;
-  int steps = 0;
-  for_each_job(problem, [&](const Job& job) { steps += job.steps; });
+  for_each_job(problem, [&](const Job& job) {
+    int first_key = job.top_step * BLOCK_N - job.first_key;
 #pragma unroll 1
-  for (; steps > 0; --steps, narrow.advance(), wide.advance()) {
+    for (int steps = job.steps; steps > 0; --steps, first_key -= BLOCK_N) {
 #pragma unroll 1
-    for (int values = 0; values < 2; ++values) {
-      const PageRing from = narrow.later_ring(values);
-      const KeyRing to = wide.later_ring(values);
-      from.wait_filled();
-      to.wait_emptied();
-      widen_stage<Type>(kPagesOffset + (values * NUM_STAGES + from.stage()) * kPageStageBytes,
-                        kKeysOffset + (values * kWideStages + to.stage()) * kKeyBytes);
-      fence_for_copy_engine();
-      __syncwarp();  // All lanes have read and written before one of them says so.
-      from.release(from.stage());
-      to.filled().arrive_if(lane_index() == 0);
+      for (int values = 0; values < 2; ++values) {
+        const PageRing from = narrow.later_ring(values);
+        const KeyRing to = wide.later_ring(values);
+        from.wait_filled();
+        to.wait_emptied();
+        widen_stage<Type>(kPagesOffset + (values * NUM_STAGES + from.stage()) * kPageStageBytes,
+                          kKeysOffset + (values * kWideStages + to.stage()) * kKeyBytes, first_key,
+                          job.keys - job.first_key);
+        fence_for_copy_engine();
+        __syncwarp();  // All lanes have read and written before one of them says so.
+        from.release(from.stage());
+        to.filled().arrive_if(lane_index() == 0);
+      }
+      narrow.advance();
+      wide.advance();
     }
-  }
+  });
 }
 
 }  // namespace paged_kernel

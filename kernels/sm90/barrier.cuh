@@ -45,6 +45,27 @@ struct Barrier {
         : "memory");
   }
 
+  __device__ void wait_unless(bool ended, u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done; setp.ne.u32 done, %2, 0;\n"
+        "RETRY: @!done mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra RETRY; }" ::"r"(address),
+        "r"(parity), "r"(ended ? 1 : 0)
+        : "memory");
+  }
+
+  /// Whether the phase with this parity has ended.
+  __device__ bool has_ended(u32 parity) const {
+    u32 ended = 0;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+        "selp.u32 %0, 1, 0, p; }"
+        : "=r"(ended)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return ended != 0;
+  }
+
   /// As `wait`, and also makes what other blocks of the cluster stored visible.
   __device__ void wait_for_cluster(u32 parity) const {
     asm volatile(

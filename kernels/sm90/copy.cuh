@@ -62,10 +62,11 @@ __device__ inline void multicast_box(SharedAddress to, const TensorMap& map, int
       : "memory");
 }
 
-/// Starts a copy of 16 bytes, or of zeros unless `wanted`. It counts as an ordinary write.
-__device__ inline void copy_piece(SharedAddress to, const void* from, bool wanted) {
+/// Starts a copy of `bytes` if `wanted`, with zeros for the rest of 16. It counts as an ordinary
+/// write.
+__device__ inline void copy_piece(SharedAddress to, const void* from, bool wanted, int bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(wanted ? 16 : 0)
+               "r"(wanted ? bytes : 0)
                : "memory");
 }
 
@@ -115,6 +116,18 @@ __device__ inline void store_if(bool wanted, void* to, uint4 value) {
       "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
           wanted ? 1 : 0),
       "l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+}
+
+__device__ inline void store_if(bool wanted, void* to, uint2 value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
+                   wanted ? 1 : 0),
+               "l"(to), "r"(value.x), "r"(value.y));
+}
+
+__device__ inline void store_if(bool wanted, float* to, float value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(wanted ? 1 : 0),
+      "l"(to), "f"(value));
 }
 
 __device__ inline float4 load_shared_float4(SharedAddress from) {

@@ -89,6 +89,12 @@ class Pipeline {
   /// Consumer: orders the copies into this stage before reads of it.
   __device__ void wait_filled() const { full(stage_).wait(parity_); }
 
+  /// Consumer: the same in two steps, of which the first does not block.
+  __device__ bool is_filled() const { return full(stage_).has_ended(parity_); }
+  __device__ void wait_filled_unless(bool filled) const {
+    full(stage_).wait_unless(filled, parity_);
+  }
+
   /// Consumer, whole warp: a copy of what the producer stored with the current stage. It is read by
   /// the one lane that releases the stage to this block, as a release orders only its own thread.
   template <typename T>

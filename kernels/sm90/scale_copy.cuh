@@ -1,4 +1,4 @@
-// One producer warp's part in filling the stages of an FP8 product.
+// What fills the stages of an FP8 product beside TMA.
 #pragma once
 
 #include "sm90/copy.cuh"
@@ -9,8 +9,23 @@ namespace sm90 {
 
 __device__ const float kUnitScale = 1;
 
+/// One warp would hold the product up, so the three spare warps of the producer take the stages in
+/// turn. More warps than stages could mistake the phase of a barrier.
+template <typename Plan>
+struct ScaleTurn {
+  static constexpr int kWarps = Plan::kStages < 3 ? Plan::kStages : 3;
+  /// Stages until this warp's next. It starts as the warp's number.
+  int wait;
+
+  __device__ bool take() {
+    if (wait >= kWarps) return false;
+    wait = wait == 0 ? kWarps - 1 : wait - 1;
+    return wait == kWarps - 1;
+  }
+};
+
 /// Copies a tile's scales, which TMA would not take as they lie, and quantises its rows if they are
-/// wide. `Plan` is as for ScaledProduct, and also has kQuantizes and kOffsetOfA.
+/// wide. `Plan` is a ScaledPlan.
 template <typename Plan>
 class ScaleCopy {
  public:
@@ -19,8 +34,7 @@ class ScaleCopy {
   __device__ ScaleCopy(const Scales& scales, int first_row, int rows, int weight_row, int expert,
                        const int* tokens = nullptr)
       : scales_(scales),
-        activations_(scales.activations.data +
-                     (first_row + lane_index()) * scales.activations.row_stride),
+        activations_(scales.activations.data + first_row * scales.activations.row_stride),
         weights_(weight_row < 0 || scales.channels != 0
                      ? nullptr
                      : scales.weights.data + expert * scales.expert_stride +
@@ -58,11 +72,22 @@ class ScaleCopy {
     copy_word(to + lane_index() * 4,
               weights_ == nullptr ? &kUnitScale : weights_ + block * scales_.weights.block_stride,
               inside);
-    const float* from = activations_ + block * scales_.activations.block_stride;
-#pragma unroll 1
-    for (int row = lane_index(); row < rows; row += kWarpThreads) {
-      copy_word(to + (kScaleRuns + row) * 4, from, inside);
-      from += kWarpThreads * scales_.activations.row_stride;
+    const ScaleGrid& grid = scales_.activations;
+    const float* const from = activations_ + block * grid.block_stride;
+    to += kScaleRuns * 4;
+    // Each copy takes shared memory's time from the tensor cores, so wide ones are better.
+    if (grid.row_stride == 1 && reinterpret_cast<u64>(from) % 16 == 0) {
+#pragma unroll
+      for (int first = 0; first < Plan::kActivationRows; first += 4 * kWarpThreads) {
+        const int row = first + 4 * lane_index();
+        if (row < rows) copy_piece(to + row * 4, from + row, inside, min(rows - row, 4) * 4);
+      }
+      return;
+    }
+#pragma unroll
+    for (int first = 0; first < Plan::kActivationRows; first += kWarpThreads) {
+      const int row = first + lane_index();
+      if (row < rows) copy_word(to + row * 4, from + row * grid.row_stride, inside);
     }
   }
 

@@ -14,10 +14,17 @@ constexpr int kScaleRuns = 32;
 /// What a stage holds for each box: the weights' scales, then one for each row of activations.
 constexpr int box_scale_bytes(int activation_rows) { return (kScaleRuns + activation_rows) * 4; }
 
+/// What a consumer's sums and products over one box take. If its rows are weights, it also holds a
+/// scale for each of its columns, of which 16 fit beside its addresses.
+constexpr int scaled_registers(int slabs, int partials, int columns, bool weight_rows) {
+  return (slabs + partials) * columns / 2 + (weight_rows && columns > 64 ? columns / 4 - 16 : 0);
+}
+
 /// The products over one box that a consumer keeps beside its sums. With two, it scales one while
 /// the tensor cores make the other.
-constexpr int partial_products(int slabs, int boxes, int columns, int consumers) {
-  const bool room = (slabs + 2) * columns / 2 <= most_accumulator_registers(consumers);
+constexpr int partial_products(int slabs, int boxes, int columns, bool weight_rows, int consumers) {
+  const bool room =
+      scaled_registers(slabs, 2, columns, weight_rows) <= most_accumulator_registers(consumers);
   return slabs * boxes > 1 && room ? 2 : 1;
 }
 

@@ -25,6 +25,13 @@ struct OperandTile {
   __device__ OperandTile plus_bytes(int bytes) const {
     return {(descriptor & 0xffffffff00000000ULL) | (static_cast<u32>(descriptor) + (bytes >> 4))};
   }
+
+  /// Stops the compiler from working it out later, where it is used.
+  __device__ void pin() {
+    u32 low = static_cast<u32>(descriptor);
+    asm volatile("" : "+r"(low));
+    descriptor = (descriptor & 0xffffffff00000000ULL) | low;
+  }
 };
 
 /// Orders earlier register accesses before the multiplications that follow.

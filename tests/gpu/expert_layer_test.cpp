@@ -63,7 +63,7 @@ class Layer {
     test::expect_in_order([&](Stream stream) { moe(arguments_, stream); }, inputs, arrays_.back());
   }
 
-  /// Five roundings lie between the operands and the result.
+  /// Six roundings lie between the operands and the result.
   [[nodiscard]] std::int64_t wrong_elements() const {
     const MoeArguments& x = arguments_;
     const double rounding = x.type == DataType::bf16 ? 0x1p-8 : 0x1p-11;
@@ -77,7 +77,7 @@ class Layer {
       for (std::int64_t i = 0; i < x.ldo; ++i) {
         const double value = got[token * x.ldo + i];
         const bool right =
-            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 6 * size)
+            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 7 * size)
                          : std::isnan(value);
         wrong += right ? 0 : 1;
       }

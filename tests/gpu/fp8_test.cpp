@@ -36,7 +36,7 @@ constexpr std::array<GroupedVariant, 4> kGroupedPaths{
     {{.block_m = 16, .block_n = 64, .block_k = 512, .row_step = 8},
      {.block_m = 48, .block_n = 192, .block_k = 128, .row_step = 16, .cluster_n = 2},
      {.block_m = 16, .block_n = 256, .block_k = 256, .num_stages = 3, .row_step = 16},
-     {.block_m = 128, .block_n = 256, .block_k = 128, .row_step = 64, .cluster_n = 2}}};
+     {.block_m = 112, .block_n = 256, .block_k = 128, .row_step = 112, .cluster_n = 2}}};
 
 /// 16-bit rows as `quantize` leaves them.
 struct Quantized {
@@ -96,7 +96,8 @@ class Fp8 : public OnHopper {
       for (Fp8Matrix::Sum* sum : {&g, &u}) sum->bound += 0x1p-8 * std::abs(sum->value);
       const double silu = g.value / (1 + std::exp(-g.value));
       g = {silu * u.value,
-           1.1 * g.bound * (std::abs(u.value) + u.bound) + std::abs(silu) * u.bound};
+           (1.1 * g.bound + 0x1p-8 * std::abs(silu)) * (std::abs(u.value) + u.bound) +
+               std::abs(silu) * u.bound};
     }
     const DeviceMemory on_gpu = uploaded(ends);
     const DeviceMemory c(2 * (rows + 1) * n);
@@ -215,7 +216,7 @@ class Fp8 : public OnHopper {
 // Small enough for compute-sanitizer; see scripts/sanitize.sh.
 TEST_F(Fp8, EachPathOnSmallShapes) {
   expect_dense_right(141, 200, 1168, kSchemes[0]);
-  expect_layer_right({.tokens = 5, .top_k = 3, .experts = 6, .hidden = 1168, .width = 144},
+  expect_layer_right({.tokens = 2, .top_k = 3, .experts = 6, .hidden = 1168, .width = 144},
                      kSchemes[0]);
   expect_layer_right({.tokens = 150, .top_k = 2, .experts = 4, .hidden = 144, .width = 16},
                      kSchemes[2]);
@@ -241,7 +242,7 @@ TEST_F(Fp8, TheGroupedGemmIsWithinItsBoundInEachScheme) {
 
 TEST_F(Fp8, TheExpertLayerIsItsStepsInEachScheme) {
   for (const Scheme& scheme : kSchemes) {
-    for (const std::int64_t tokens : {1, 8, 32, 33, 700}) {
+    for (const std::int64_t tokens : {1, 2, 32, 33, 700}) {
       expect_layer_right({.tokens = tokens, .top_k = 4, .experts = 20, .hidden = 272, .width = 400},
                          scheme);
     }

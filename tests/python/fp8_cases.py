@@ -125,14 +125,21 @@ def check_moe(per, way, count=37, gate=op_cases.GATES[0], op=ops.moe, **like):
         )  # fmt: skip
 
     def quantised_gate(g, u):
-        g, u = (half.to(got.dtype).double() for half in (g, u))
-        return activations(gate[1](g, u).to(got.dtype), per, way)[2]
+        g, u = (half.to(got.dtype) for half in (g, u))
+        gated = gate[1](g.double(), u.double()) if gate[0] else torch.nn.functional.silu(g) * u
+        return activations(gated.to(got.dtype), per, way)[2]
 
     wanted = op_cases.moe_reference(
         a, gate_up, down, ids - 1, shares, *biases, gate=(gate[0], quantised_gate)
     )
-    # A gate's result that is off in its last bit may round to the next FP8 number, and if it is the
-    # largest it moves the scale of all. That is still below the 2.6% that quantising itself adds.
-    error, sizes = got.double() - wanted, wanted.square().mean(1, keepdim=True).sqrt()
-    assert (error.abs() <= 0.15 * sizes).all()
+    # The root of the sum of the squares of each element's terms.
+    sizes = op_cases.moe_reference(
+        a, gate_up, down.square(), ids - 1, shares.square(), *biases[:1],
+        gate=(gate[0], lambda g, u: quantised_gate(g, u).square()),
+    ).sqrt()  # fmt: skip
+    # A gate's result that is off in its last bit may round to the next FP8 number, which moves its
+    # term by up to an eighth. If it is the largest, it moves the scale of all. On average that is
+    # still below the 2.6% that quantising itself adds.
+    error = got.double() - wanted
+    assert (error.abs() <= 0.2 * sizes + 0.01 * (wanted.abs() + len(biases))).all()
     assert error.norm() <= (0.018 if count > 8 else 0.035) * wanted.norm()

@@ -136,7 +136,9 @@ def why_not_fp8_experts(
 
 def why_not_swiglu(weight: torch.Tensor) -> str | None:
     """For the weight of a gate and up layer that the GEMM could take."""
-    return why_not_experts(1, weight.shape[1], len(weight) // 2, weight.device, weight.dtype)
+    place = weight.device, weight.dtype
+    reason = why_not_experts(1, weight.shape[1], len(weight) // 2, *place)
+    return reason or _why_not_ready("swiglu", *place)
 
 
 def why_not_experts(

@@ -84,7 +84,7 @@ class Hopper:
         self._gemm, self._swiglu_gemm = (
             bind(name, "type a b bias c m n k lda ldb") for name in ("gemm", "swiglu_gemm")
         )
-        self._swiglu = bind("swiglu", "type gate up out count")
+        self._swiglu = bind("swiglu", "type gate up out rows columns ld")
         self._grouped = bind(
             "grouped_gemm", "type a b ends c rows experts n k lda b_expert_stride ldb"
         )
@@ -241,11 +241,17 @@ class Hopper:
     def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         code = type_code(gate.dtype)
         self._require_beside(up, gate.dtype)
-        if gate.shape != up.shape or not (gate.is_contiguous() and up.is_contiguous()):
-            raise InputError("gate and up must be contiguous and of one shape")
-        out = torch.empty_like(gate)
+        if gate.shape != up.shape or gate.stride() != up.stride():
+            raise InputError("gate and up must have one shape and the same strides")
+        if gate.is_contiguous():
+            sizes = 1, gate.numel(), 0
+        elif gate.dim() == 2 and _fits(gate):
+            sizes = *gate.shape, gate.stride(0)
+        else:
+            raise InputError("gate and up must be contiguous, or matrices with dense rows")
+        out = gate.new_empty(gate.shape)
         arrays = gate.data_ptr(), up.data_ptr(), out.data_ptr()
-        self._swiglu(self._stream(self._device), code, *arrays, out.numel())
+        self._swiglu(self._stream(self._device), code, *arrays, *sizes)
         return out
 
     def grouped_mm(self, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:

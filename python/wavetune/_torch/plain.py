@@ -110,13 +110,16 @@ def _gated(
     interleaved: bool = False,
 ) -> torch.Tensor:
     gate, up = (both[:, ::2], both[:, 1::2]) if interleaved else both.chunk(2, dim=1)
+    if (activation, alpha, limit, up_shift) == ("silu", 1, None, 0):
+        return swiglu(gate, up)
+    gate, up = (half.to(torch.promote_types(both.dtype, torch.float32)) for half in (gate, up))
     if limit is not None:
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
     if activation != "silu":
         gate = functional.gelu(gate, approximate="none" if activation == "gelu" else "tanh")
     else:
-        gate = functional.silu(gate) if alpha == 1 else gate * (alpha * gate).sigmoid()
-    return gate * (up + up_shift if up_shift else up)
+        gate = gate * (alpha * gate).sigmoid()
+    return (gate * (up + up_shift)).to(both.dtype)
 
 
 def moe(
@@ -142,9 +145,8 @@ def moe(
         return product if bias is None else product + bias[ids.clamp(max=experts - 1)]
 
     both = layer(x[order // topk_ids.shape[1]], w_gate_up, b_gate_up)
-    if gate_dtype is not None:
-        both = both.to(gate_dtype).to(both.dtype)
-    results = layer(_gated(both, *gate), w_down, b_down)[order.argsort()]
+    results = layer(_gated(both.to(gate_dtype or both.dtype), *gate), w_down, b_down)
+    results = results[order.argsort()]
     # The rows of absent experts may hold anything.
     results = torch.where(present[..., None], results.unflatten(0, topk_ids.shape), 0)
     wide = torch.promote_types(x.dtype, torch.float32)

@@ -73,10 +73,10 @@ void validate_fp8(const GemmArguments& x) {
                      "gemm_workspace_bytes");
 }
 
-/// One warp of each block quantises all rows anew, a stage at a time. That saves a launch, but
+/// Each block quantises all rows anew, a stage at a time. That saves a launch, but
 /// would hold up a product with more rows or steps.
 bool quantizes_in_product(const GemmVariant& variant, const GemmArguments& x) {
-  return x.m <= 4 && x.k <= 8LL * variant.block_k * variant.split_k &&
+  return x.m <= 4 && x.m * x.k <= 16LL * variant.block_k * variant.split_k &&
          can_quantize(variant, x.a_quantization);
 }
 

@@ -18,7 +18,12 @@ class Space {
     if (fp8_) tile.block_k *= 2;
     // A thread would hold a scale for every 8 columns.
     if (fp8_ && tile.swap_ab == 0 && tile.block_n > 64 && tile.block_n % 16 != 0) return;
-    if (const auto variant = tile.with_most_stages(device_, resident)) variants_.insert(*variant);
+    auto variant = tile.with_most_stages(device_, resident);
+    if (!variant) return;
+    variants_.insert(*variant);
+    // An FP8 tile is soon multiplied, so room to stage all its results can be worth a stage.
+    if (fp8_ && tile.block_m * tile.block_n > 128 * 160 && variant->num_stages-- > 3)
+      variants_.insert(*variant);
   }
 
   [[nodiscard]] std::vector<Config> configs() const { return configs_of(variants_); }

@@ -14,7 +14,7 @@ void run_swiglu_gemm(Runner& runner, const GemmCall& x, Stream stream) {
   validate_grouped_span(product);
   const auto [kernel, variant] = runner.pick(problem_of(product, x.config));
   launch_grouped_gemm(kernel, variant.as<GroupedVariant>(), product, stream,
-                      {.bias = x.bias, .rounds = true});
+                      {.bias = x.bias, .rounded = grouped_kernel::Rounded::products});
 }
 
 }  // namespace wavetune::detail

@@ -126,7 +126,7 @@ void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& var
       .scales = scales_for_kernel(a, how, x.b_scales, weight_rows(x), x.type),
       .interleaved = fusions.interleaved ? 1 : 0,
       .gate = gate_for_kernel(fusions.gate),
-      .rounds = fusions.rounds ? 1 : 0,
+      .rounded = fusions.rounded,
       .c_scales = const_cast<float*>(fusions.c_scales.data),
       .c_block_stride = fusions.c_scales.column_stride,
       .powers_of_two = fusions.powers_of_two ? 1 : 0,

@@ -36,7 +36,7 @@ struct Fusions {
   /// Unless it is done, `a` is 16-bit, and the FP8 product quantises it so. See `can_quantize`.
   Quantization a_quantization = {.done = true};
   bool settled = false;
-  bool rounds = false;
+  grouped_kernel::Rounded rounded = grouped_kernel::Rounded::nothing;
   /// With data, c is e4m3 and these are its block scales, as QuantizedRows has them.
   Scales c_scales = {};
   bool powers_of_two = false;

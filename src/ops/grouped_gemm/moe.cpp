@@ -90,10 +90,10 @@ bool gathers_in_product(const MoeArguments& x) {
          stride_or(x.ldx, x.hidden) < kMostElements / x.tokens;
 }
 
-/// The same in FP8, where one warp quantises all rows of a tile, and so keeps up with fewer.
+/// The same in FP8, where each block quantises its rows anew, and so keeps up with fewer.
 bool quantizes_in_product(const MoeArguments& x, const GroupedVariant& variant,
                           const Quantization& how) {
-  return is_fp8(x) && x.tokens <= 8 && can_quantize(variant, how);
+  return is_fp8(x) && x.tokens <= 2 && can_quantize(variant, how);
 }
 
 /// The rows' tokens lie where the down product will write. A few pairs need none, and no launch to
@@ -203,8 +203,10 @@ void launch_moe(Runner& runner, const MoeArguments& x, Stream stream,
   if (routing.tokens != nullptr) {
     runner.helper(kSort, x.type).launch({moe_kernel::kSortBlocks}, stream, routing);
   }
-  Fusions fusions{
-      .bias = x.b_gate_up, .interleaved = x.interleaved, .gate = x.gate, .rounds = true};
+  Fusions fusions{.bias = x.b_gate_up,
+                  .interleaved = x.interleaved,
+                  .gate = x.gate,
+                  .rounded = grouped_kernel::Rounded::products_and_silu};
   if (gathers_in_product(x)) {
     fusions.routing = routing;
   } else if (quantizes_in_product(x, first_variant, x.x_quantization)) {

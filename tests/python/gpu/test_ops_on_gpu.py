@@ -43,6 +43,9 @@ def test_swiglu_rounds_once(dtype, shape):
     wanted = torch.nn.functional.silu(gate.double()) * up.double()
     torch.testing.assert_close(got.double(), wanted, rtol=0.51 * torch.finfo(dtype).eps, atol=1e-7)
     assert_close(dispatch.swiglu(gate[..., :3], up[..., :3]), wanted[..., :3])
+    halves = torch.cat([gate, up], -1).flatten(0, -2).chunk(2, 1)
+    with Poison():
+        assert torch.equal(dispatch.backend_of(0).swiglu(*halves), got.flatten(0, -2))
 
 
 @on_hopper

@@ -23,11 +23,6 @@ def register():
     for name in "silu_and_mul", "gelu_tanh_and_mul":
         torch.library.define(f"_C::{name}", "(Tensor! out, Tensor x) -> ()")
 
-    @torch.library.impl("_C::silu_and_mul", "default")
-    def silu_and_mul(out, x):
-        gate, up = x.chunk(2, -1)
-        out.copy_(torch.nn.functional.silu(gate) * up)
-
     from vllm.platforms.cuda import CudaPlatformBase
     from vllm.platforms.interface import DeviceCapability, Platform
 

@@ -224,6 +224,9 @@ def test_an_mlp_is_fused_only_if_nothing_would_be_skipped(save, monkeypatch):
     monkeypatch.setenv("WAVETUNE_OPS", "attention")
     first, second = (layer.mlp for layer in Engine(save("mistral")[0]).model.model.layers)
     assert mlp.can_fuse(first, first.gate_up_proj) and not mlp.can_fuse(first, first.down_proj)
+    with monkeypatch.context() as uncompiled:
+        uncompiled.setattr(first.act_fn, "_forward_method", first.act_fn.forward_cuda)
+        assert not mlp.can_fuse(first, first.gate_up_proj)
     first.act_fn.register_forward_hook(lambda *_: None)
     assert not mlp.can_fuse(first, first.gate_up_proj)
 

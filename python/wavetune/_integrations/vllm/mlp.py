@@ -47,6 +47,8 @@ def can_fuse(mlp: Any, layer: Any) -> bool:
     skipped = layer, mlp.act_fn, activation
     return (
         (type(layer), type(activation)) == (MergedColumnParallelLinear, SiluAndMul)
+        # vLLM's own kernel, which it uses when it does not compile, rounds once more than we do.
+        and activation._forward_method != activation.forward_cuda
         and type(getattr(mlp.down_proj, "quant_method", None)) is UnquantizedLinearMethod
         and not any("forward" in vars(part) for part in skipped)
         and not any(part._forward_hooks or part._forward_pre_hooks for part in skipped)
@@ -62,9 +64,7 @@ def swiglu_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     if math.prod(x.shape[:-1]) not in UNFUSED_ROWS:
         return dispatch.call("swiglu_linear", x, weight, bias)
     both = dispatch.call("linear", x, weight, bias)
-    out = both.new_empty(*both.shape[:-1], both.shape[-1] // 2)
-    torch.ops._C.silu_and_mul(out, both)
-    return out
+    return dispatch.swiglu(*both.flatten(0, -2).chunk(2, 1)).view(*both.shape[:-1], -1)
 
 
 # vLLM compiles one graph for all numbers of rows, so the choice must be hidden from the compiler.
