@@ -28,19 +28,20 @@ __device__ inline void widen_stage(int from, int to, int first_key, u32 keys) {
   const u32 eighth = threadIdx.x % kWarpgroupThreads / 8;
   const u32 row = kSwizzled ? eighth / 8 * 8 + eighth % 2 * 4 + eighth / 2 % 4 : eighth;
   const u32 swizzle = row % 8 * 16;
+  u32 key = first_key + row;
+  asm volatile("" : "+r"(key));  // Or the compiler keeps each pass's row in a register.
 #pragma unroll
   for (int first = 0; first < kPasses; first += kAtOnce) {
     uint2 narrow[kAtOnce];
 #pragma unroll
     for (int pass = first; pass < first + kAtOnce; ++pass) {
       const u32 feature = (first_feature(pass % kBoxes) + unit * 8) ^ (kSwizzled ? swizzle : 0);
-      const u32 key = pass / kBoxes * 16 + row;
       narrow[pass - first] =
-          first_key + key < keys ? *shared_at<uint2>(from + key * HEAD_DIM + feature) : uint2{};
+          *shared_at<uint2>(from + (pass / kBoxes * 16 + row) * HEAD_DIM + feature);
     }
 #pragma unroll
     for (int pass = first; pass < first + kAtOnce; ++pass) {
-      const auto [low, high] = narrow[pass - first];
+      const auto [low, high] = key + pass / kBoxes * 16 < keys ? narrow[pass - first] : uint2{};
       const u32 line = pass % kBoxes * BLOCK_N + pass / kBoxes * 16 + row;
       *shared_at<uint4>(to + line * kBoxRowBytes + (unit * 16 ^ swizzle)) = {
           widen_pair<Type>(low), widen_pair<Type>(low >> 16), widen_pair<Type>(high),

@@ -73,7 +73,7 @@ class ScaleCopy {
               weights_ == nullptr ? &kUnitScale : weights_ + block * scales_.weights.block_stride,
               inside);
     const ScaleGrid& grid = scales_.activations;
-    const float* const from = activations_ + block * grid.block_stride;
+    const float* from = activations_ + block * grid.block_stride;
     to += kScaleRuns * 4;
     // Each copy takes shared memory's time from the tensor cores, so wide ones are better.
     if (grid.row_stride == 1 && reinterpret_cast<u64>(from) % 16 == 0) {
@@ -84,10 +84,12 @@ class ScaleCopy {
       }
       return;
     }
+    from += lane_index() * grid.row_stride;
 #pragma unroll
     for (int first = 0; first < Plan::kActivationRows; first += kWarpThreads) {
-      const int row = first + lane_index();
-      if (row < rows) copy_word(to + row * 4, from + row * grid.row_stride, inside);
+      if (first + lane_index() >= rows) break;
+      copy_word(to + (first + lane_index()) * 4, from, inside);
+      from += kWarpThreads * grid.row_stride;
     }
   }
 
