@@ -62,11 +62,10 @@ __device__ inline void multicast_box(SharedAddress to, const TensorMap& map, int
       : "memory");
 }
 
-/// Starts a copy of `bytes` if `wanted`, with zeros for the rest of 16. It counts as an ordinary
-/// write.
-__device__ inline void copy_piece(SharedAddress to, const void* from, bool wanted, int bytes = 16) {
+/// Starts a copy of 16 bytes, or of zeros unless `wanted`. It counts as an ordinary write.
+__device__ inline void copy_piece(SharedAddress to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(wanted ? bytes : 0)
+               "r"(wanted ? 16 : 0)
                : "memory");
 }
 

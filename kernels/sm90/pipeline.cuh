@@ -71,13 +71,6 @@ class Pipeline {
                  : "memory");
   }
 
-  /// The same, and orders this thread's own stores before the consumers' reads too.
-  __device__ void arrive_after_pieces_and_stores() const {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(full(stage_).address)
-                 : "memory");
-    full(stage_).arrive_if(true);
-  }
-
   /// Producer: keeps this block alive until other blocks have made their last arrival in it.
   __device__ void drain() {
     for (int i = 0; i < Stages; ++i) {

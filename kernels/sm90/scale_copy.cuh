@@ -56,8 +56,9 @@ class ScaleCopy {
     }
     if (!quantizes) return ring.arrive_after_pieces();
     quantize(first_box, k, depth);
+    wait_for_pieces();
     fence_for_copy_engine();
-    ring.arrive_after_pieces_and_stores();
+    ring.filled().arrive_if(true);
   }
 
  private:
@@ -76,11 +77,11 @@ class ScaleCopy {
     const float* from = activations_ + block * grid.block_stride;
     to += kScaleRuns * 4;
     // Each copy takes shared memory's time from the tensor cores, so wide ones are better.
-    if (grid.row_stride == 1 && reinterpret_cast<u64>(from) % 16 == 0) {
+    if (grid.row_stride == 1 && rows % 4 == 0 && reinterpret_cast<u64>(from) % 16 == 0) {
 #pragma unroll
       for (int first = 0; first < Plan::kActivationRows; first += 4 * kWarpThreads) {
         const int row = first + 4 * lane_index();
-        if (row < rows) copy_piece(to + row * 4, from + row, inside, min(rows - row, 4) * 4);
+        if (row < rows) copy_piece(to + row * 4, from + row, inside);
       }
       return;
     }

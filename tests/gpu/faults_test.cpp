@@ -128,6 +128,7 @@ TEST_P(Faults, MemoryStaysFlatOverThousandsOfShapes) {
 
 TEST_P(Faults, TheCommandMeasuresInAWorkerThatDoesNotOutliveIt) {
   const Finished finished = shell(driver() + fmt::format(R"(
+      rm -f cache/cubins  # Shared ones would not show that the worker has started.
       '{}/wavetune' tune gemm -o t.json 2>log & tuner=$!
       for try in $(seq 3000); do ls cache/cubins/* >/dev/null 2>&1 && break; sleep 0.01; done
       worker=$(grep -ls "^PPid:.$tuner$" /proc/[0-9]*/status | cut -d/ -f3)

@@ -49,19 +49,13 @@ def check_tables():
     # The benchmarks time the default rules on the layers that have a table.
     dispatch.set_tuned(False)
     shipped = Path(__file__).parents[2] / "tables"
-    before = has_tables()
-    assert before == [(shipped / f"{op}_fp8-h100.json").exists() for op in ("gemm", "grouped_gemm")]
-    table = json.loads((shipped / "gemm-h100.json").read_text())
-    table["op"]["dtype"] = "fp8"
-    tile = {"block_m": 128, "block_n": 128, "block_k": 128, "num_stages": 3, "ping_pong": 0}
-    table["configs"] = [
-        table["configs"][0] | tile | {"group_m": i + 1} for i in range(len(table["configs"]))
-    ]
+    assert has_tables() == [True, True]
+    table = json.loads((shipped / "gemm_fp8-h100.json").read_text())
     (_core.cache_folder() / "tables").mkdir(parents=True)
     for fingerprint, serves in ("of another kernel", False), ("", True):
         table["provenance"]["kernel_fingerprint"] = fingerprint
         (_core.cache_folder() / "tables/gemm_fp8-fake-gpu.json").write_text(json.dumps(table))
-        assert has_tables() == [serves, before[1]]
+        assert has_tables() == [serves, True]
 
 
 if __name__ == "__main__":

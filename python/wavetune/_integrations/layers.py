@@ -50,7 +50,7 @@ def _why_not_ready(
     if reason := why_not_gpu(device):
         return reason
     try:
-        # Making a table checks each config's results, which nothing else has done for FP8.
+        # No table ships for an FP8 cache, as that kernel has not been timed against the engines'.
         if fp8 and not has_fp8_table(op, device, **traits):
             flags = "".join(f" --{name.replace('_', '-')} {traits[name]}" for name in traits)
             command = f"wavetune tune {op} --dtype fp8{flags}"
