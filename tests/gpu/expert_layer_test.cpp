@@ -63,32 +63,53 @@ class Layer {
     test::expect_in_order([&](Stream stream) { moe(arguments_, stream); }, inputs, arrays_.back());
   }
 
-  /// Six roundings lie between the operands and the result.
   [[nodiscard]] std::int64_t wrong_elements() const {
     const MoeArguments& x = arguments_;
-    const double rounding = x.type == DataType::bf16 ? 0x1p-8 : 0x1p-11;
     const std::vector<double> got = download(x.out, x.type, x.tokens * x.ldo);
-    const std::vector<double> expected = reference();
+    const std::vector<Expected> expected = reference();
     std::int64_t wrong = 0;
     for (std::int64_t token = 0; token < x.tokens; ++token) {
-      const std::span row(&expected[token * x.hidden], x.hidden);
-      const double size = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) /
-                                    static_cast<double>(x.hidden));
-      for (std::int64_t i = 0; i < x.ldo; ++i) {
-        const double value = got[token * x.ldo + i];
-        const bool right =
-            i < x.hidden ? std::abs(value - row[i]) <= rounding * (2 * std::abs(row[i]) + 7 * size)
-                         : std::isnan(value);
-        wrong += right ? 0 : 1;
+      for (std::int64_t i = 0; i < x.hidden; ++i) {
+        const auto [value, bound] = expected[token * x.hidden + i];
+        const double error = std::abs(got[token * x.ldo + i] - value);
+        wrong += error <= bound + rounding() * std::abs(value) ? 0 : 1;
       }
+      for (std::int64_t i = x.hidden; i < x.ldo; ++i)
+        wrong += std::isnan(got[token * x.ldo + i]) ? 0 : 1;
     }
     return wrong;
   }
 
  private:
+  /// The bound goes by the terms, and not by their sum, in which experts may cancel.
+  struct Expected {
+    double value;
+    double bound;
+  };
+
+  [[nodiscard]] double rounding() const {
+    return arguments_.type == DataType::bf16 ? 0x1p-8 : 0x1p-11;
+  }
+
+  /// How far a gate's result can move: g, u, the activation and the result are each rounded. The
+  /// slack is for the sums in fp32, and for the approximate GELU.
+  [[nodiscard]] double gate_error(double g, double u) const {
+    constexpr double kSlack = 1e-4;
+    const double exact = gated(arguments_.gate, g, u);
+    double most = 0;
+    for (const double dg : {-1, 1}) {
+      for (const double du : {-1, 1}) {
+        const double moved = gated(arguments_.gate, g + dg * (rounding() * std::abs(g) + kSlack),
+                                   u + du * (rounding() * std::abs(u) + kSlack));
+        most = std::max(most, std::abs(moved - exact));
+      }
+    }
+    return most + 2 * rounding() * std::abs(exact) + kSlack * std::abs(u);
+  }
+
   void* keep(DeviceMemory memory) { return arrays_.emplace_back(std::move(memory)).data(); }
 
-  [[nodiscard]] std::vector<double> reference() const {
+  [[nodiscard]] std::vector<Expected> reference() const {
     const MoeArguments& x = arguments_;
     const std::int64_t matrix = x.width * x.hidden;
     const auto inputs = download(x.x, x.type, x.tokens * x.ldx);
@@ -100,7 +121,8 @@ class Layer {
     };
     const auto b_gate_up = bias(x.b_gate_up, x.experts * 2 * x.width);
     const auto b_down = bias(x.b_down, x.experts * x.hidden);
-    std::vector<double> out(x.tokens * x.hidden);
+    std::vector<Expected> out(x.tokens * x.hidden);
+    std::vector<double> errors(x.width);
     std::vector<double> middle(2 * x.width);
     std::vector<double> result(x.hidden);
     for (std::int64_t pair = 0; pair < std::ssize(ids_); ++pair) {
@@ -112,12 +134,22 @@ class Layer {
       for (std::int64_t i = 0; i < 2 * x.width; ++i)
         middle[i] += b_gate_up[expert * 2 * x.width + i];
       for (std::int64_t i = 0; i < x.width; ++i) {
-        middle[i] = x.interleaved ? gated(x.gate, middle[2 * i], middle[2 * i + 1])
-                                  : gated(x.gate, middle[i], middle[x.width + i]);
+        const double g = middle[x.interleaved ? 2 * i : i];
+        const double u = middle[x.interleaved ? 2 * i + 1 : x.width + i];
+        middle[i] = gated(x.gate, g, u);
+        errors[i] = gate_error(g, u);
       }
       multiply_on_host(middle.data(), &down[expert * matrix], result.data(), 1, x.hidden, x.width);
       for (std::int64_t i = 0; i < x.hidden; ++i) {
-        out[token * x.hidden + i] += weights[pair] * (result[i] + b_down[expert * x.hidden + i]);
+        double squares = 0;
+        for (std::int64_t j = 0; j < x.width; ++j) {
+          squares += std::pow(errors[j] * down[expert * matrix + i * x.width + j], 2);
+        }
+        // The gates' errors are independent, and twice this root is about ten deviations.
+        const double sum = result[i] + b_down[expert * x.hidden + i];
+        out[token * x.hidden + i].value += weights[pair] * sum;
+        out[token * x.hidden + i].bound +=
+            std::abs(weights[pair]) * (2 * std::sqrt(squares) + rounding() * std::abs(sum));
       }
     }
     return out;
