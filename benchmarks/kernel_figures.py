@@ -158,15 +158,17 @@ def headlines() -> str:
     contests = (
         ("GEMM", read(gpu / "gemm.csv"), "vendor", "cuBLAS"),
         ("expert layer", read(gpu / "moe.csv"), "vendor", "vLLM's Triton kernel"),
+        ("FP8 GEMM", read(gpu / "gemm_fp8.csv"), "vendor", "the faster of DeepGEMM and CUTLASS"),
+        ("FP8 expert layer", read(gpu / "moe_fp8.csv"), "vendor", "vLLM's Triton kernel"),
         ("paged attention", paged_figures.batches(gpu), "flash", "FlashAttention-3"),
     )
     lines = []
     for name, rows, column, peer in contests:
         speedups = ratios(rows, column, "wavetune")
         mean = statistics.geometric_mean(speedups)
-        # The layer's benchmark has no search.
-        searched = "oracle_us" in rows[0]
-        behind = f"{float(mean_ratio(rows, 'wavetune', 'oracle')) - 1:.1%}" if searched else ""
+        # The bf16 layer's benchmark has no search, and the FP8 ones need not search every shape.
+        searched = [row for row in rows if row.get("oracle_us")]
+        behind = f"{float(mean_ratio(searched, 'wavetune', 'oracle')) - 1:.1%}" if searched else ""
         lines.append([name, f"**{mean:.2f}×** {peer}", f"{min(speedups):.2f}×", behind])
     header = [f"{gpu.name.upper()}, on shapes that the tuner never saw", "mean speed", "worst"]
     times = decision_times(gpu)

@@ -70,9 +70,10 @@ def agreement() -> str:
                 "failed" if row.get("error") else f"{row[f'{way}_mean']} / {row[f'{way}_most']}"
                 for way in ("triton", "wavetune")
             )
-            yield row["vllm"], row["family"], *gaps
+            yield row["vllm"], row["family"], row.get("positions", ""), *gaps
 
-    header = ["vLLM", "model", "Triton attention, mean / most", "WaveTune, mean / most"]
+    header = ["vLLM", "model", "positions"]
+    header += ["Triton attention, mean / most", "WaveTune, mean / most"]
     return _for_each_gpu("vllm_agreement", header, lines)
 
 
