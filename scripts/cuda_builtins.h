@@ -54,6 +54,7 @@ __device__ unsigned __reduce_max_sync(unsigned, unsigned);
 __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ int __all_sync(unsigned, bool);
+__device__ int __any_sync(unsigned, bool);
 __device__ void __syncwarp();
 __device__ void __threadfence();
 __device__ void __threadfence_system();
