@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "gpu/arrays.hpp"
 #include "gpu/grouped_paths.hpp"
 #include "ops/grouped_gemm/launch.hpp"

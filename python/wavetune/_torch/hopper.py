@@ -241,14 +241,14 @@ class Hopper:
     def swiglu(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         code = type_code(gate.dtype)
         self._require_beside(up, gate.dtype)
-        if gate.shape != up.shape or gate.stride() != up.stride():
-            raise InputError("gate and up must have one shape and the same strides")
-        if gate.is_contiguous():
+        if gate.shape != up.shape:
+            raise InputError("gate and up must be of one shape")
+        if gate.is_contiguous() and up.is_contiguous():
             sizes = 1, gate.numel(), 0
-        elif gate.dim() == 2 and _fits(gate):
+        elif gate.dim() == 2 and gate.stride() == up.stride() and _fits(gate):
             sizes = *gate.shape, gate.stride(0)
         else:
-            raise InputError("gate and up must be contiguous, or matrices with dense rows")
+            raise InputError("gate and up must be contiguous, or dense rows of one stride")
         out = gate.new_empty(gate.shape)
         arrays = gate.data_ptr(), up.data_ptr(), out.data_ptr()
         self._swiglu(self._stream(self._device), code, *arrays, *sizes)

@@ -22,8 +22,9 @@ class Space {
     if (!variant) return;
     variants_.insert(*variant);
     // An FP8 tile is soon multiplied, so room to stage all its results can be worth a stage.
-    if (fp8_ && tile.block_m * tile.block_n > 128 * 160 && variant->num_stages-- > 3)
-      variants_.insert(*variant);
+    if (!fp8_ || tile.block_m * tile.block_n <= 128 * 160 || variant->num_stages <= 3) return;
+    --variant->num_stages;
+    variants_.insert(*variant);
   }
 
   [[nodiscard]] std::vector<Config> configs() const { return configs_of(variants_); }
