@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
+
+import torch
 
 from wavetune import _core
 from wavetune._triton.code import source_of
@@ -38,20 +42,22 @@ class CallReader:
         self._kernel = kernel
         self._configs = configs
         self._texts: list[str] = []
-        # For each config, its values of the kernel's arguments, which are all that a grid sees.
-        self._tiles: list[str] = []
+        # Configs that differ only in launch options, such as num_warps, are evaluated once, and
+        # without those. This is set if a heuristic turns out to need them.
+        self._whole_settings = False
+        self._tiles = functools.lru_cache(self._group)
         # Calls share these, as many new objects would set off Python's collector.
-        self._options: dict[Hashable, Option] = {}
+        self._options = functools.lru_cache(1 << 10)(self._make_options)
         self._signature = signature = Signature(kernel, [], (), configs.parameters)
+        self._passed = frozenset(signature.passed)
+        self._parameters = frozenset(configs.parameters)
         self._variables = [name for name in signature.passed if name not in signature.exact]
         self._kind = _core.KeyReader(tuple(signature.exact), (), tuple(self._variables), [])
         self._derived = sorted(kernel.from_heuristics)
 
     def is_whole(self, arguments: Arguments, named: Collection[str]) -> bool:
         """Triton has its own errors for a call that is not."""
-        return all(name in arguments for name in self._signature.passed) and not any(
-            name in named for name in self._configs.parameters
-        )
+        return arguments.keys() >= self._passed and self._parameters.isdisjoint(named)
 
     def kind(self, arguments: Arguments) -> Key:
         """Its dtypes and constexprs, and its pointers' alignment."""
@@ -75,7 +81,8 @@ class CallReader:
                 sizes.append(min(abs(value), _LARGEST))
                 continue
             sizes.append(0)
-            for _, tensor in tensors_of({name: value}):
+            plain = isinstance(value, torch.Tensor)
+            for _, tensor in [(name, value)] if plain else tensors_of({name: value}):
                 sizes[-1] += (elements := tensor.numel())
                 sizes[0] += elements * tensor.element_size()
         return sizes
@@ -91,37 +98,55 @@ class CallReader:
             while text in self._texts:
                 text += "'"
             self._texts.append(text)
-            self._tiles.append(source_of([s for s in settings if s[0] in self._kernel.arguments]))
         return self._texts[config]
 
     def options(
         self, arguments: Arguments, configs: Iterable[int]
     ) -> tuple[dict[str, Option], dict[str, int]]:
         """And their blocks. It leaves out those whose heuristics or grid fail on this call."""
-        kernel, options, blocks = self._kernel, {}, {}
-        blocks_of_tile: dict[Hashable, int] = {}
-        for config in configs:
-            text = self.text_of(config)
-            try:
-                known = kernel.with_derived(arguments | self._configs.settings[config])
-                derived = _hashable(tuple([known[name] for name in self._derived]))
-                if (tile := (self._tiles[config], derived)) not in blocks_of_tile:
-                    blocks_of_tile[tile] = kernel.blocks(known)
-            except Exception:
+        configs = tuple(configs)
+        options: dict[str, Option] = {}
+        blocks: dict[str, int] = {}
+        for tile, alike in self._tiles(configs, self._whole_settings):
+            derived, count = self._launch_of(arguments | tile)
+            if count:
+                found = self._options(alike, derived)
+                options |= found
+                blocks |= dict.fromkeys(found, count)
                 continue
-            if blocks_of_tile[tile]:
-                blocks[text], options[text] = blocks_of_tile[tile], self._option(config, derived)
+            whole = self._configs.settings[alike[0]]
+            if len(whole) > len(tile) and self._launch_of(arguments | whole)[1]:
+                self._whole_settings = True
+                return self.options(arguments, configs)
         return options, blocks
 
-    def _option(self, config: int, derived: tuple[Any, ...]) -> Option:
-        if not self._kernel.constexprs.issuperset(self._derived):
-            derived = tuple(
-                value if name in self._kernel.constexprs else _core.kind_of(value)
-                for name, value in zip(self._derived, derived, strict=True)
-            )
-        if (binary := (config, derived)) not in self._options:
-            self._options[binary] = Option(config, binary)
-        return self._options[binary]
+    def _group(
+        self, configs: tuple[int, ...], whole: bool
+    ) -> list[tuple[Arguments, tuple[int, ...]]]:
+        """Each set of values for the kernel's arguments, with the configs that have it."""
+        tiles: dict[str, Arguments] = {}
+        members: dict[str, list[int]] = defaultdict(list)
+        for config in configs:
+            settings = self._configs.settings[config].items()
+            tile = {name: v for name, v in settings if whole or name in self._kernel.arguments}
+            tiles[text := source_of(tile)] = tile
+            members[text].append(config)
+        return [(tile, tuple(members[text])) for text, tile in tiles.items()]
+
+    def _launch_of(self, arguments: Arguments) -> tuple[Hashable, int]:
+        """What its binary holds of the heuristics' values, and its blocks: 0 if either fails."""
+        kernel = self._kernel
+        try:
+            known = kernel.with_derived(arguments)
+            blocks = kernel.blocks(known)
+        except Exception:
+            return None, 0
+        exact = kernel.constexprs
+        derived = [known[n] if n in exact else _core.kind_of(known[n]) for n in self._derived]
+        return _hashable(tuple(derived)), blocks
+
+    def _make_options(self, configs: tuple[int, ...], derived: Hashable) -> dict[str, Option]:
+        return {self.text_of(config): Option(config, (config, derived)) for config in configs}
 
     def middling_first(self, options: Mapping[str, Option]) -> list[str]:
         """Where nothing is known, a config with no extreme value is the safest."""

@@ -146,7 +146,9 @@ class Learner:
         if narrow and not options:
             options, blocks = reader.options(arguments, allowed)
         sizes = reader.sizes(arguments)
-        prior_us = {text: allowed[o.config] for text, o in options.items() if allowed[o.config]}
+        prior_us: dict[str, float] = {}
+        if any(allowed.values()):
+            prior_us = {text: allowed[o.config] for text, o in options.items() if allowed[o.config]}
         if not prior_us and kind.nearest is not None:
             prior_us = kind.nearest.predict_us(sizes, blocks)
         key = reader.specialisation(arguments)
@@ -180,15 +182,15 @@ class Learner:
             background.poll()
             if time.monotonic() > self._sync_at_s or _unsaved.get(self, 0) >= _MOST_UNSAVED:
                 self._sync()
-        is_new = key not in self._calls
-        if is_new:
+        is_new = (call := self._calls.get(key)) is None
+        if call is None:
             if len(self._calls) >= _MOST_CALLS_KEPT:
                 self._calls = {}
-            self._calls[key] = self._read(arguments, allowed(), whole=False)
-        choice = self._choose(self._calls[key], arguments, capturing, is_new)
+            call = self._calls[key] = self._read(arguments, allowed(), whole=False)
+        choice = self._choose(call, arguments, capturing, is_new)
         if choice is None:
-            self._calls[key] = self._read(arguments, allowed(), whole=True)
-            choice = self._choose(self._calls[key], arguments, capturing, is_new)
+            call = self._calls[key] = self._read(arguments, allowed(), whole=True)
+            choice = self._choose(call, arguments, capturing, is_new)
         return choice
 
     def _choose(
@@ -224,7 +226,9 @@ class Learner:
             kind.fruitless += 1
             kind.study.note(call.sizes, blocks)
             _unsaved.setdefault(self, 0)
-        better = order[: order.index(usable)][:1]
+        better = [] if usable == order[0] else order[:1]
+        if not wanted and not better:
+            return Choice(options[usable].config, settled=True)
         compiled = {text for text in (*wanted, *better) if binaries.is_compiled(*need(text))}
         background.poll()
         ready = compiled & self._blocks(call).keys()

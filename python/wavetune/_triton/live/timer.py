@@ -64,15 +64,15 @@ class LiveEventTimer(LiveTimer):
     def time(self, launch: Callable[[], Any], done: OnTimed) -> Any:
         start, end = self._event(), self._event()
         stream = self.stream()
-        start_s = time.perf_counter()
         if self._spin is not None:
             self._spin(int(self._spin_us * self._CYCLES_PER_US))
+        start_s = time.perf_counter()
         start.record(stream)
         result = launch()
         end.record(stream)
         late = start.query()
         host_us = (time.perf_counter() - start_s) * 1e6
-        self._spin_us = min(max(2 * host_us, 0.8 * self._spin_us), self._LONGEST_SPIN_US)
+        self._spin_us = min(max(1.5 * host_us, 0.8 * self._spin_us), self._LONGEST_SPIN_US)
         if late and self._spin is not None:
             self._spare += start, end
             done(None)
