@@ -43,12 +43,25 @@ def fla_gated_attention(device: torch.device) -> Layer:
     return layer
 
 
+def fla_retention(device: torch.device) -> Layer:
+    from fla.ops.retention import chunk_retention
+
+    def layer(tokens: int) -> object:
+        q, k, v = _normal(device, 3, 1, tokens, HEADS, HEAD_DIM)
+        return chunk_retention(q, k, v, cu_seqlens=_offsets(device, tokens))
+
+    return layer
+
+
 def fla_modules(device: torch.device) -> Layer:
     from fla.modules.activations import swiglu
     from fla.modules.norm.l2norm import l2norm
+    from fla.modules.rotary import rotary_embedding
+
+    cos, sin = _normal(device, 2, MOST_TOKENS, HEAD_DIM // 2)
 
     def layer(tokens: int) -> object:
-        l2norm(_normal(device, 1, tokens, HEADS, HEAD_DIM))
+        rotary_embedding(l2norm(_normal(device, 1, tokens, HEADS, HEAD_DIM)), cos, sin)
         return swiglu(*_normal(device, 2, tokens, 2 * HIDDEN))
 
     return layer
@@ -136,14 +149,14 @@ def torchao_gemm(device: torch.device) -> Layer:
 
 QUICK = (
     fla_delta_rule,
+    fla_retention,
     fla_modules,
     fla_norms,
     fla_mixers,
     liger_tanh,
-    liger_experts,
     torchao_quantise,
     torchao_gemm,
 )
-# Their keys change with the length, so Triton's tuner needs many minutes for them.
-SLOW = (fla_gated_attention, liger_mlp)
+# Triton's tuner needs many minutes for these.
+SLOW = (fla_gated_attention, liger_mlp, liger_experts)
 WORKLOADS: dict[str, Callable[[torch.device], Layer]] = {m.__name__: m for m in (*QUICK, *SLOW)}
