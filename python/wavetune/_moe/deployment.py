@@ -124,10 +124,10 @@ def _vllm(job: Job, device: Device) -> tuple[Job, list[str]]:
 def _sglang_fused_experts(job: Job, device: Device) -> int:
     """How many shared experts the model's class runs as routed ones, by default."""
     architecture = job.fields["architectures"][0]
-    capability = divmod(int(device.architecture.removeprefix("sm_")), 10)
+    capability = int(device.architecture.removeprefix("sm_"))
 
     class Torch:
-        cuda = SimpleNamespace(get_device_capability=lambda device=None: capability)
+        cuda = SimpleNamespace(get_device_capability=lambda device=None: divmod(capability, 10))
 
         def __getattr__(self, name: str) -> Any:
             return getattr(torch, name)
@@ -137,16 +137,12 @@ def _sglang_fused_experts(job: Job, device: Device) -> int:
         "get_moe_a2a_backend",
         "get_moe_runner_backend",
         "is_deepep_class_backend",
+        "is_sbo_enabled",
+        "is_tbo_enabled",
     )
-    supplied: dict[str, Any] = dict.fromkeys(
-        [*options, "is_sbo_enabled", "is_tbo_enabled"], AllOff()
-    )
+    supplied: dict[str, Any] = dict.fromkeys(options, AllOff())
     supplied |= dict.fromkeys(["_is_hip", "_is_musa", "_is_npu", "_use_aiter"], False)
-    supplied |= {
-        "_is_cuda": True,
-        "_device_sm": 10 * capability[0] + capability[1],
-        "torch": Torch(),
-    }
+    supplied |= {"_is_cuda": True, "_device_sm": capability, "torch": Torch()}
     supplied["get_parallel"] = lambda: AllOff(moe_ep_size=job.ep, moe_tp_size=_sharers(job))
     package = Package(job.package, supplied)
     defines = re.compile(rf"^class {re.escape(architecture)}\b".encode(), re.MULTILINE)
