@@ -46,7 +46,6 @@ class Space(Configs):
         prunes = prune_by.get("early_config_prune") or prune_by.get("perf_model")
         super().__init__(configs, bool(prunes))
         self.prune_by = prune_by
-        self._kernel = kernel
         # Recordings ignore letter case, so a parameter ROWS cannot stand beside a dimension rows.
         taken = {name.lower() for name in dimension_names(family)}
         self._aliases = {name: name + "_" for name in self.parameters if name.lower() in taken}
@@ -57,12 +56,12 @@ class Space(Configs):
                 for part in ("blocks", "loops", "bytes")
             },
         )
-        self._columns = self._name_columns(names)
+        self._columns = self._name_columns(kernel, names)
 
-    def _name_columns(self, names: Mapping[str, Source]) -> dict[str, Source]:
+    def _name_columns(self, kernel: Kernel, names: Mapping[str, Source]) -> dict[str, Source]:
         """Each of a table's parameters, with the config's parameter or constexpr that it holds."""
         columns = {t: names[t] for t in tile_names(self.family) if t in names}
-        constants = sorted(self._kernel.constexprs - self._kernel.from_heuristics)
+        constants = sorted(kernel.constexprs - kernel.from_heuristics)
         for tile, source in columns.items():
             if not isinstance(source, int) and source not in (*self.parameters, *constants):
                 raise InputError(
@@ -126,9 +125,8 @@ class Space(Configs):
         if model := self.prune_by.get("perf_model"):
             top_k = self.prune_by.get("top_k", 1.0)
             count = max(1, int(len(left) * top_k)) if isinstance(top_k, float) else top_k
-            left = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))[
-                :count
-            ]
+            ranked = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))
+            left = ranked[:count]
         for name in {name for config in left for name in config.kwargs} - {*self.parameters}:
             raise InputError(f"early_config_prune returned a config with {name}, unlike any other")
         return [self.index_of(config) for config in left]
