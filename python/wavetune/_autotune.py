@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wavetune._core import Error, InputError
@@ -63,6 +63,9 @@ def autotune(
     except ModuleNotFoundError as error:
         raise Error(f"wavetune.autotune needs PyTorch and Triton: {error}") from error
     use_picks_when_compiling()
+    # They are read for each table, and an iterator would last only for the first.
+    if isinstance(options.get("shapes"), Iterator):
+        options["shapes"] = list(options["shapes"])
     stock = {
         "reset_to_zero": reset_to_zero,
         "restore_value": restore_value,

@@ -124,9 +124,11 @@ class Space(Configs):
             left = list(prune(list(left), dict(arguments), **arguments))
         if model := self.prune_by.get("perf_model"):
             top_k = self.prune_by.get("top_k", 1.0)
-            count = max(1, int(len(left) * top_k)) if isinstance(top_k, float) else top_k
-            ranked = sorted(left, key=lambda config: model(**arguments, **config.all_kwargs()))
-            left = ranked[:count]
+            if isinstance(top_k, float):
+                top_k = max(1, int(len(self.declared) * top_k))
+            if len(left) > top_k:
+                left = sorted(left, key=lambda each: model(**arguments, **each.all_kwargs()))
+                left = left[:top_k]
         for name in {name for config in left for name in config.kwargs} - {*self.parameters}:
             raise InputError(f"early_config_prune returned a config with {name}, unlike any other")
         return [self.index_of(config) for config in left]

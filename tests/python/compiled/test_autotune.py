@@ -260,6 +260,23 @@ def test_a_perf_model_keeps_its_top_k(gpu):
     assert {each["BLOCK_M"] for each in ran} == {16, 64}
 
 
+def test_a_fraction_for_top_k_is_of_all_configs_as_in_triton(gpu):
+    prune_by = {
+        "early_config_prune": lambda configs, *_, **__: configs[1:],
+        "perf_model": lambda BLOCK_M, **_: BLOCK_M,
+        "top_k": 0.7,
+    }
+    kernel = decorate(prune_configs_by=prune_by)
+    ran = launches(gpu, lambda: launch(kernel, torch.randn(2048, 256), 256))
+    assert {each["BLOCK_M"] for each in ran} == {64, 256}
+
+
+def test_shapes_may_come_from_a_generator(gpu):
+    kernel = decorate(shapes=({"m": m, "n": 96, "k": 80} for m in [1237]))
+    ran = launches(gpu, kernel.tune)
+    assert any((each["M"], each["N"], each["K"]) == (1237, 96, 80) for each in ran)
+
+
 def test_hooks_run_as_tritons_do(gpu):
     log = []
     configs = [triton.Config(c.kwargs, pre_hook=lambda args: log.append("config")) for c in CONFIGS]
