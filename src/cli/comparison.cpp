@@ -7,19 +7,15 @@ namespace wavetune::cli {
 
 CLI::Option* ComparisonOptions::add_to(CLI::App& command, const std::string& recording_help) {
   add_table(command, table);
-  command
-      .add_option("--train", train,
-                  "A recording for the baselines to learn from (default: cross-validate them on "
-                  "the scored one)")
-      ->type_name("FILE")
+  add_file(command, "--train", train,
+           "A recording for the baselines to learn from (default: cross-validate them on "
+           "the scored one)")
       ->allow_extra_args(false);
-  command
-      .add_option("--anchors", anchors,
-                  "A recording of near-square grids, for the paper's method and its ablations")
-      ->type_name("FILE")
+  add_file(command, "--anchors", anchors,
+           "A recording of near-square grids, for the paper's method and its ablations")
       ->allow_extra_args(false);
   add_values(command, "--given", given, "The value of one of the table's given columns");
-  return command.add_option("recording", recording, recording_help)->type_name("FILE");
+  return add_file(command, "recording", recording, recording_help);
 }
 
 Comparison ComparisonOptions::compare(const Selector& selector) const {

@@ -37,8 +37,7 @@ void add_export(CLI::App& app) {
   command.add_option("--format", options.format, "cpp (the default)");
   command.add_option("--namespace", options.name_space,
                      "For all that the header declares (default wavetune_FAMILY)");
-  command.add_option("-o,--output", options.output, "The header (default: standard output)")
-      ->type_name("FILE");
+  add_file(command, "-o,--output", options.output, "The header (default: standard output)");
 }
 
 }  // namespace wavetune::cli

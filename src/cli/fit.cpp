@@ -78,8 +78,7 @@ void add_fit(CLI::App& app) {
   std::vector<std::string_view> families;
   for (const Family::Kind kind : detail::built_in_families())
     families.push_back(detail::family_name(kind));
-  command.add_option("recording", options.recordings, "CSV files of timings, gzipped or not")
-      ->type_name("FILE")
+  add_file(command, "recording", options.recordings, "CSV files of timings, gzipped or not")
       ->required();
   command
       .add_option("--family", options.family,
@@ -89,7 +88,7 @@ void add_fit(CLI::App& app) {
       .add_option("--device", options.device,
                   "Where they were measured: a100, h20, h100, h200, b200, mi308x or mi355x")
       ->required();
-  command.add_option("-o,--output", options.output, "The table")->type_name("FILE")->required();
+  add_file(command, "-o,--output", options.output, "The table")->required();
   command
       .add_option("--given", options.given,
                   "Columns that are part of the problem and not chosen, such as a dtype")

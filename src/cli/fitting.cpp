@@ -14,10 +14,8 @@ void add_fit_options(CLI::App& command, FitOptions& options, std::string& shapes
   };
   command.add_option_function<std::string>(
       "--model", read_model, "wave (the default), or bilinear for the paper's method");
-  command
-      .add_option("--shapes", shapes,
-                  "CSV of the shapes that matter most, with an optional column `weight`")
-      ->type_name("FILE");
+  add_file(command, "--shapes", shapes,
+           "CSV of the shapes that matter most, with an optional column `weight`");
   add_integer(command, "--max-configs", options.max_configs, 1, 1024,
               fmt::format("Keep at most N configs (default {})", options.max_configs));
   add_values(command, "--pin", options.pins, "Use only configs with this value; may be repeated");

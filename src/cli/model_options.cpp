@@ -22,10 +22,10 @@ Json ask_transformers(const ModelOptions& options, const std::filesystem::path& 
                       const detail::Fields& fields) {
   if (options.fields_only) return {{"unknown", "--fields-only was given"}};
   if (!fields.all().contains("model_type")) return {{"unknown", "it has no model_type"}};
-  const std::optional<std::string> line = last_line_of(
+  const std::string line = last_line_of(
       {options.python, "-c", kRunSafely, std::string(detail::meta_model_program()), path.string(),
        Json(fields.settings()).dump(-1, ' ', true, Json::error_handler_t::replace)});
-  Json answer = Json::parse(line.value_or(""), nullptr, false);
+  Json answer = Json::parse(line, nullptr, false);
   if (answer.contains("unknown") || answer.contains("calls")) return answer;
   return {{"unknown", fmt::format("{} gave no answer", options.python)}};
 }

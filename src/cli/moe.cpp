@@ -11,8 +11,6 @@
 namespace wavetune::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::int64_t kMostTokens = 1 << 20;
 
 /// Its first argument is the folder in which a build keeps the package.
@@ -113,7 +111,7 @@ std::string job_of(const Options& options) try {
 }
 
 void run(const CLI::App& /*command*/, Options& options) {
-  const fs::path package = own_folder() / "python";
+  const std::filesystem::path package = own_folder() / "python";
   std::error_code absent;
   const bool built = is_directory(package / "wavetune", absent);
   const std::error_code error = replace_process(
@@ -129,8 +127,7 @@ void add_moe(CLI::App& app) {
       app, "moe",
       "Tune vLLM's or SGLang's Triton MoE kernel for a model, and write the files that it loads",
       run, {"moe config.json --tp 2", "moe Qwen3-30B-A3B --engine sglang --tp 8 --ep 8 -o tuned"});
-  command.add_option("config", options.config, "A Hugging Face config.json, or its folder")
-      ->type_name("FILE")
+  add_file(command, "config", options.config, "A Hugging Face config.json, or its folder")
       ->required();
   command.add_option("--engine", options.engine, "Default: the one that is installed")
       ->transform(CLI::IsMember({"vllm", "sglang"}, CLI::ignore_case));
@@ -138,8 +135,7 @@ void add_moe(CLI::App& app) {
       .add_option("-o,--output", options.output,
                   "Default: the folder that the engine's variable names, else moe-configs")
       ->type_name("FOLDER");
-  command.add_option("--against", options.against, "Race this file's configs too")
-      ->type_name("FILE")
+  add_file(command, "--against", options.against, "Race this file's configs too")
       ->allow_extra_args(false);
   add_seconds(command, "--budget", options.budget_s,
               "Such as 90s or 5m, compiling included (default 120s)");

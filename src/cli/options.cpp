@@ -30,9 +30,7 @@ std::string examples_text(const std::vector<std::string>& examples) {
 }
 
 CLI::Option* add_table(CLI::App& command, std::string& path) {
-  return command.add_option("table", path, "A table from `tune` or `fit`")
-      ->type_name("FILE")
-      ->required();
+  return add_file(command, "table", path, "A table from `tune` or `fit`")->required();
 }
 
 Config::Value config_value(const std::string& text) {
@@ -44,7 +42,7 @@ CLI::Option* add_values(CLI::App& command, const std::string& option, Config& va
                         const std::string& help) {
   const auto read = [option, &values](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
-      const auto [name, value] = split_assignment(text, option.c_str());
+      const auto [name, value] = split_assignment(text, option);
       if (values.find(name) != nullptr) reject("{} names {} twice", option, quote(name));
       values.set(name, config_value(value));
     }

@@ -40,6 +40,13 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, const char* name, cons
   return {command, *options};
 }
 
+/// A path, or a list of them.
+template <typename Target>
+CLI::Option* add_file(CLI::App& command, const std::string& name, Target& target,
+                      const std::string& help) {
+  return command.add_option(name, target, help)->type_name("FILE");
+}
+
 CLI::Option* add_table(CLI::App& command, std::string& path);
 /// NAME=VALUE, as often as wanted.
 CLI::Option* add_values(CLI::App& command, const std::string& option, Config& values,

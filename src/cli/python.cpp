@@ -33,7 +33,7 @@ std::error_code replace_process(std::vector<std::string> words) {
   return {errno, std::generic_category()};
 }
 
-std::optional<std::string> last_line_of(const std::vector<std::string>& words) {
+std::string last_line_of(const std::vector<std::string>& words) {
   const detail::ChildProcess child([&](const detail::Channel& channel) {
     dup2(channel.socket, STDOUT_FILENO);
     dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
@@ -46,7 +46,7 @@ std::optional<std::string> last_line_of(const std::vector<std::string>& words) {
     if (count <= 0) break;
     text.append(buffer.data(), count);
   }
-  if (!text.ends_with('\n')) return std::nullopt;
+  if (!text.ends_with('\n')) return "";
   text.pop_back();
   return text.substr(text.rfind('\n') + 1);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +16,7 @@ std::string default_python();
 /// Becomes the program. Returns only if it cannot, with the cause.
 std::error_code replace_process(std::vector<std::string> words);
 
-/// The last line that the program prints, if there is one. Its errors are not shown.
-std::optional<std::string> last_line_of(const std::vector<std::string>& words);
+/// The last line that the program prints; empty if there is none. Its errors are not shown.
+std::string last_line_of(const std::vector<std::string>& words);
 
 }  // namespace wavetune::cli

@@ -34,8 +34,7 @@ void add_report(CLI::App& app) {
                   {"report gemm.json -o report.html",
                    "report gemm.json data/h100/gemm.llm.csv.gz -o report.html"});
   options.add_to(command, "Timings to draw and score on");
-  command.add_option("-o,--output", options.output, "The page (default report.html)")
-      ->type_name("FILE");
+  add_file(command, "-o,--output", options.output, "The page (default report.html)");
 }
 
 }  // namespace wavetune::cli

@@ -51,9 +51,7 @@ void add_select(CLI::App& app) {
                   {"select gemm.json --shapes shapes.csv",
                    "select gemm.json --shapes /dev/stdin < shapes.csv"});
   add_table(command, options.table);
-  command.add_option("--shapes", options.shapes, "CSV with the family's shape columns")
-      ->type_name("FILE")
-      ->required();
+  add_file(command, "--shapes", options.shapes, "CSV with the family's shape columns")->required();
 }
 
 }  // namespace wavetune::cli

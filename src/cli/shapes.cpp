@@ -29,8 +29,7 @@ void add_shapes(CLI::App& app) {
   const auto [command, options] = add_command(
       app, "shapes", "List the products and the attention that each GPU runs for a model, as CSV",
       run, {"shapes config.json --tp 4", "shapes config.json --tp 8 --ep 8 --set head_dim=128"});
-  command.add_option("config", options.config, "A Hugging Face config.json, or its folder")
-      ->type_name("FILE")
+  add_file(command, "config", options.config, "A Hugging Face config.json, or its folder")
       ->required();
   options.add_to(command);
 }

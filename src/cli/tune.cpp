@@ -23,16 +23,14 @@ using detail::kSimulated;
 
 struct Options : TuneOptions {
   std::string name = "gemm";
-  std::string output, device, dtype, shapes, recording_path;
+  std::string output, device, dtype, shapes;
   ModelOptions hf;
   std::vector<double> skew;
-  /// The value of each op's traits, or kNotGiven.
+  /// Every op's traits, with the values of those that were given.
   std::map<std::string, std::int64_t> traits;
 
   [[nodiscard]] bool simulated() const { return device.starts_with(kSimulated); }
 };
-
-constexpr std::int64_t kNotGiven = -1;
 
 std::string flag_of(const std::string& trait) {
   return "--" + detail::replace_all(trait, "_", "-");
@@ -82,7 +80,6 @@ void finish_options(const CLI::App& command, const Family& family, Options& opti
     refuse_options(command, {"--skew"}, "without experts");
   if (options.skew.size() > 1) reject("--skew takes one number");
   if (!options.skew.empty()) options.routing_skew = options.skew.front();
-  options.recording = options.recording_path;
   options.cold_weights = command.count("--warm-weights") == 0;
   detail::validate_options(options, family);
   if (command.count("--output") > 0)
@@ -99,7 +96,7 @@ detail::Target target_of(const CLI::App& command, const detail::Op& op, const Fa
     if (std::ranges::count(op.traits, name, &detail::Trait::name) == 0)
       refuse_options(command, {flag_of(name)}, "for " + op.name);
     const auto dimension = std::ranges::find(family.dimensions, name, &Dimension::name);
-    if (value != kNotGiven) {
+    if (command.count(flag_of(name)) > 0) {
       traits.set(name, value);
     } else if (dimension != family.dimensions.end() && !options.workload.empty()) {
       traits.set(
@@ -259,7 +256,7 @@ void add_traits(CLI::App& command, Options& options) {
   }
   for (const auto& [name, help] : helps) {
     add_integer(
-        command, flag_of(name), options.traits[name] = kNotGiven, 0, INT32_MAX,
+        command, flag_of(name), options.traits[name], 0, INT32_MAX,
         fmt::format("{} (default: the first); each has a table of its own", fmt::join(help, "; ")));
   }
 }
@@ -274,14 +271,10 @@ void add_tune(CLI::App& app) {
                    "tune gemm --pin split_k=1 --max-configs 16 -o gemm.json",
                    "tune attention --device sim:a100 -o attention.json"});
   command.add_option("op", options.name, op_names() + " (default with --hf-config: gemm)");
-  command
-      .add_option("--hf-config", options.hf.config,
-                  "Centre the plan on this Hugging Face model's layers")
-      ->type_name("FILE");
-  command
-      .add_option("-o,--output", options.output,
-                  "The table (default: where the built-in kernel looks for it)")
-      ->type_name("FILE");
+  add_file(command, "--hf-config", options.hf.config,
+           "Centre the plan on this Hugging Face model's layers");
+  add_file(command, "-o,--output", options.output,
+           "The table (default: where the built-in kernel looks for it)");
   command.add_option("--device", options.device,
                      "The GPU that must be present, such as h100; or sim:NAME for a simulated "
                      "a100, h20, h100, h200, b200, mi308x or mi355x");
@@ -302,10 +295,8 @@ void add_tune(CLI::App& app) {
               "Drop a config if it compiles for longer (default 120s)");
   command.add_flag("--fresh", options.fresh,
                    "Forget earlier measurements instead of adding to them");
-  command
-      .add_option("--recording", options.recording_path,
-                  "Also write the measurements, as .csv or .csv.gz")
-      ->type_name("FILE");
+  add_file(command, "--recording", options.recording,
+           "Also write the measurements, as .csv or .csv.gz");
   add_integer(command, "--seed", options.seed, 0, INT32_MAX, "Draw other shapes");
   add_integer(command, "--intervals", options.intervals, 1, 64,
               "bilinear: the grids sampled in each wave (default 3)");
