@@ -91,11 +91,15 @@ void Chart::cell(ChartPoint from, ChartPoint to, std::string_view colour,
       y_pixel(from.y) - y_pixel(to.y) + 0.6, colour, escape_html(tooltip));
 }
 
-std::string Chart::svg(std::string_view description) const {
+void Chart::label(std::string_view colour, std::string_view text) {
+  legend_ += fmt::format(R"(<li><i style="background:{}"></i>{}</li>)", colour, escape_html(text));
+}
+
+std::string Chart::figure(std::string_view caption) const {
   const int plot_width = width_ - kLeft - kRight;
   const int plot_height = height_ - kTop - kBottom;
   std::string text = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">)", width_,
-                                 height_, escape_html(description));
+                                 height_, escape_html(caption));
   for (const double x : ticks(x_)) {
     text += fmt::format(
         R"(<path class="grid" d="M{0:.1f} {1}v{2}"/><text x="{0:.1f}" y="{3}" text-anchor="middle">{4:g}</text>)",
@@ -111,12 +115,10 @@ std::string Chart::svg(std::string_view description) const {
   text += fmt::format(
       R"svg(<text transform="translate(13 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
       kTop + plot_height / 2, escape_html(y_.title));
-  return text + fmt::format(R"(<svg x="{}" y="{}" width="{}" height="{}">{}</svg></svg>)", kLeft,
-                            kTop, plot_width, plot_height, marks_);
-}
-
-std::string legend_entry(std::string_view colour, std::string_view text) {
-  return fmt::format(R"(<li><i style="background:{}"></i>{}</li>)", colour, escape_html(text));
+  text += fmt::format(R"(<svg x="{}" y="{}" width="{}" height="{}">{}</svg></svg>)", kLeft, kTop,
+                      plot_width, plot_height, marks_);
+  return fmt::format("<figure>{}<ul class=\"legend\">{}</ul><figcaption>{}</figcaption></figure>\n",
+                     text, legend_, escape_html(caption));
 }
 
 }  // namespace wavetune::detail

@@ -34,8 +34,11 @@ class Chart {
   void line(std::span<const ChartPoint> points, std::string_view colour, double width = 2);
   void dot(ChartPoint point, std::string_view colour, std::string_view tooltip);
   void cell(ChartPoint from, ChartPoint to, std::string_view colour, std::string_view tooltip);
+  /// Adds a colour swatch and its text to the legend.
+  void label(std::string_view colour, std::string_view text);
 
-  [[nodiscard]] std::string svg(std::string_view description) const;
+  /// As HTML, with the legend and the caption below it.
+  [[nodiscard]] std::string figure(std::string_view caption) const;
 
  private:
   [[nodiscard]] double x_pixel(double x) const;
@@ -46,9 +49,7 @@ class Chart {
   int width_;
   int height_;
   std::string marks_;
+  std::string legend_;
 };
-
-/// A colour swatch followed by text.
-std::string legend_entry(std::string_view colour, std::string_view text);
 
 }  // namespace wavetune::detail

@@ -58,11 +58,6 @@ std::string held_text(const Family& family, const Shape& point,
   return text.empty() ? "" : ", at" + text;
 }
 
-std::string figure(const Chart& chart, std::string_view legend, std::string_view caption) {
-  return fmt::format("<figure>{}<ul class=\"legend\">{}</ul><figcaption>{}</figcaption></figure>\n",
-                     chart.svg(caption), legend, escape_html(caption));
-}
-
 struct Sample {
   const Trial* trial;
   int config;
@@ -125,8 +120,7 @@ std::string steps_chart(const PreparedTable& prepared, std::span<const Sample> s
   Chart chart({"waves (blocks / SMs)", 0, kStaircaseWaves},
               {"µs per loop iteration", 0, 1.25 * std::ranges::max(curve, {}, &ChartPoint::y).y});
   chart.line(curve, series_colour(0));
-  std::string legend =
-      legend_entry(series_colour(0), fmt::format("predicted, at L = {:.0f}", loops));
+  chart.label(series_colour(0), fmt::format("predicted, at L = {:.0f}", loops));
   for (const Sample& sample : samples) {
     if (sample.config != config || sample.extent.loops < loops / 2) continue;
     chart.dot({sample.extent.blocks / table.device.sms, sample.measured_us / sample.extent.loops},
@@ -135,11 +129,9 @@ std::string steps_chart(const PreparedTable& prepared, std::span<const Sample> s
                           sample.measured_us));
   }
   if (!samples.empty())
-    legend += legend_entry(series_colour(5),
-                           fmt::format("measured, on shapes with L ≥ {:.0f}", loops / 2));
-  return figure(
-      chart, legend,
-      "Latency per loop iteration of " + short_label(table.configs[config], table.configs) + '.');
+    chart.label(series_colour(5), fmt::format("measured, on shapes with L ≥ {:.0f}", loops / 2));
+  return chart.figure("Latency per loop iteration of " +
+                      short_label(table.configs[config], table.configs) + '.');
 }
 
 std::string accuracy_chart(const PreparedTable& prepared, std::vector<Sample> samples) {
@@ -162,10 +154,10 @@ std::string accuracy_chart(const PreparedTable& prepared, std::vector<Sample> sa
               describe_shape(prepared.table().family, sample.trial->shape));
   }
   chart.line(std::array<ChartPoint, 2>{{{low, low}, {high, high}}}, "#888", 1);
-  return figure(chart, "",
-                fmt::format("The table's configs wherever they are within 1.5× of the best. The "
-                            "median error is {:.1f}%.",
-                            100 * median(errors)));
+  return chart.figure(
+      fmt::format("The table's configs wherever they are within 1.5× of the best. The "
+                  "median error is {:.1f}%.",
+                  100 * median(errors)));
 }
 
 }  // namespace
@@ -217,7 +209,6 @@ std::string winners_figure(const PreparedTable& prepared) {
 
   Chart chart({x_range.name, at(x_range, 0), at(x_range, 1), true},
               {across == up ? "" : y_range.name, at(y_range, 0), at(y_range, 1), true}, 1120, 400);
-  std::string legend;
   for (std::size_t rank = 0; rank < by_area.size(); ++rank) {
     const std::string label = short_label(table.configs[by_area[rank]], table.configs);
     for (const auto& [column, row] : cells[by_area[rank]]) {
@@ -225,19 +216,16 @@ std::string winners_figure(const PreparedTable& prepared) {
                  {at(x_range, (column + 1.0) / kColumns), at(y_range, (row + 1.0) / kRows)},
                  series_colour(rank), label);
     }
-    if (rank < kLegendEntries) legend += legend_entry(series_colour(rank), label);
+    if (rank < kLegendEntries) chart.label(series_colour(rank), label);
   }
-  return figure(
-      chart, legend,
-      fmt::format("{} of the table's {} configs are picked here{}. Point at a cell for its config.",
-                  by_area.size(), table.configs.size(),
-                  held_text(table.family, point, {across, up})));
+  return chart.figure(fmt::format(
+      "{} of the table's {} configs are picked here{}. Point at a cell for its config.",
+      by_area.size(), table.configs.size(), held_text(table.family, point, {across, up})));
 }
 
 std::string slowdown_figure(std::span<const Baseline> pickers) {
   Chart chart({"slowdown against the best measured config", 1, 1.3},
               {"% of shapes within it", 0, 101});
-  std::string legend;
   for (std::size_t i = 0; i < pickers.size(); ++i) {
     std::vector<double> slowdowns;
     for (const Outcome& outcome : pickers[i].outcomes) {
@@ -253,9 +241,9 @@ std::string slowdown_figure(std::span<const Baseline> pickers) {
           {slowdown, 100.0 * static_cast<double>(within) / static_cast<double>(slowdowns.size())});
     }
     chart.line(curve, series_colour(i), i == 0 ? 3 : 1.5);
-    legend += legend_entry(series_colour(i), pickers[i].name);
+    chart.label(series_colour(i), pickers[i].name);
   }
-  return figure(chart, legend, "Higher and further left is better.");
+  return chart.figure("Higher and further left is better.");
 }
 
 }  // namespace wavetune::detail

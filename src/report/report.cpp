@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "report/chart.hpp"
 #include "report/figures.hpp"
 
