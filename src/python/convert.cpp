@@ -5,18 +5,17 @@
 namespace wavetune::python {
 namespace {
 
-std::int64_t integer_field(nb::handle owner, const char* name, std::int64_t least,
-                           std::int64_t most = INT32_MAX) {
+template <typename Integer = int>
+Integer integer_field(nb::handle owner, const char* name, std::int64_t least,
+                      Integer most = std::numeric_limits<Integer>::max()) {
   const std::int64_t value = integer_from(owner.attr(name), name);
   if (value < least || value > most) {
     detail::reject("{} must be from {} to {}, not {}", name, least, most, value);
   }
-  return value;
+  return static_cast<Integer>(value);
 }
 
-int int_field(nb::handle owner, const char* name, int least) {
-  return static_cast<int>(integer_field(owner, name, least));
-}
+nb::object public_type(const char* name) { return nb::module_::import_("wavetune").attr(name); }
 
 }  // namespace
 
@@ -49,13 +48,13 @@ Family family_from(nb::handle family) {
 detail::Device device_from(nb::handle device) {
   return {field<std::string>(device, "name"),
           field<std::string>(device, "architecture"),
-          static_cast<int>(integer_field(device, "sms", 1, 100'000)),
-          int_field(device, "warp_threads", 1),
-          int_field(device, "threads_per_sm", 1),
-          int_field(device, "blocks_per_sm", 1),
-          int_field(device, "registers_per_sm", 1),
-          int_field(device, "shared_bytes_per_sm", 0),
-          int_field(device, "shared_bytes_per_block", 0),
+          integer_field(device, "sms", 1, 100'000),
+          integer_field(device, "warp_threads", 1),
+          integer_field(device, "threads_per_sm", 1),
+          integer_field(device, "blocks_per_sm", 1),
+          integer_field(device, "registers_per_sm", 1),
+          integer_field(device, "shared_bytes_per_sm", 0),
+          integer_field(device, "shared_bytes_per_block", 0),
           integer_field(device, "l2_bytes", 0, INT64_MAX)};
 }
 
@@ -102,13 +101,9 @@ TuneOptions options_from(nb::handle options) {
 
 nb::dict to_python(const Config& config) {
   nb::dict result;
-  for (const Config::Entry& entry : config.entries()) {
-    std::visit([&](const auto& value) { result[entry.first.c_str()] = value; }, entry.second);
-  }
+  for (const auto& [name, value] : config.entries()) result[name.c_str()] = value;
   return result;
 }
-
-nb::object public_type(const char* name) { return nb::module_::import_("wavetune").attr(name); }
 
 nb::object to_python(const Family& family) {
   nb::list dimensions;

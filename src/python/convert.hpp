@@ -5,7 +5,9 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/device.hpp"
@@ -29,8 +31,6 @@ nb::dict to_python(const Config& config);
 nb::object to_python(const Family& family);
 nb::object to_python(const detail::Device& device);
 nb::object to_python(const Score& score);
-/// A class of the package `wavetune`.
-nb::object public_type(const char* name);
 
 /// Throws InputError if the attribute is of another type.
 template <typename Value>

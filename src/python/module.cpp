@@ -99,7 +99,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("write_file", [](const std::filesystem::path& path, const nanobind::bytes& bytes) {
     detail::write_file(path, {bytes.c_str(), bytes.size()});
   });
-  module.def("write_cached", [](const std::string& name, const std::string& text) {
-    return detail::write_cached(name, text);
-  });
+  module.def("write_cached", &detail::write_cached);
 }
