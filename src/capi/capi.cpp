@@ -13,10 +13,7 @@ namespace {
 
 using wavetune::detail::reject;
 
-std::string& last_error() {
-  thread_local std::string message;
-  return message;
-}
+thread_local std::string last_error;
 
 template <typename Action>
 wavetune_status guarded(const Action& action) noexcept {
@@ -24,10 +21,10 @@ wavetune_status guarded(const Action& action) noexcept {
     action();
     return WAVETUNE_OK;
   } catch (const wavetune::InputError& error) {
-    last_error() = error.what();
+    last_error = error.what();
     return WAVETUNE_BAD_INPUT;
   } catch (const std::exception& error) {
-    last_error() = error.what();
+    last_error = error.what();
     return WAVETUNE_FAILED;
   }
 }
@@ -57,7 +54,7 @@ const wavetune::Config& config_at(const wavetune_selector* selector, int32_t con
 
 }  // namespace
 
-const char* wavetune_last_error() { return last_error().c_str(); }
+const char* wavetune_last_error() { return last_error.c_str(); }
 
 wavetune_status wavetune_load(const char* path, wavetune_selector** selector) {
   return guarded([&] {

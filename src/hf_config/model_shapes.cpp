@@ -114,8 +114,10 @@ bool looks_structural(const std::string& field) {
              "audio image video mtp_");
 }
 
-ModelShapes read_layers(Fields fields, Parallelism parallelism) {
-  ModelBuilder model(std::move(fields), parallelism);
+}  // namespace
+
+ModelShapes model_shapes(const Fields& fields, Parallelism parallelism) try {
+  ModelBuilder model(fields, parallelism);
   supply_defaults(model);
   model.hidden = model.fields.require({"hidden_size", "n_embd", "d_model", "n_embed", "dim"},
                                       "the hidden size");
@@ -145,12 +147,6 @@ ModelShapes read_layers(Fields fields, Parallelism parallelism) {
   std::ranges::copy_if(model.fields.unread(), std::back_inserter(model.result.ignored),
                        looks_structural);
   return model.finish();
-}
-
-}  // namespace
-
-ModelShapes model_shapes(const Fields& fields, Parallelism parallelism) try {
-  return read_layers(fields, parallelism);
 } catch (const InputError& error) {
   // What seems to be missing may then be given for each layer.
   for (const auto& [name, value] : fields.all()) {
