@@ -18,13 +18,17 @@ void bind_errors(nb::module_& module) {
       "wavetune.InputError", nb::make_tuple(error, nb::handle(PyExc_ValueError)).ptr(), nullptr);
   module.attr("InputError") = nb::handle(kInputError);
   error.attr("__module__") = "wavetune";
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+  // A message may hold a file's name that is not UTF-8, which only PyErr_Format lets through.
+  const auto translate = [](const std::exception_ptr& thrown, void* error_type) {
     try {
       std::rethrow_exception(thrown);
     } catch (const InputError& problem) {
       PyErr_Format(kInputError, "%s", problem.what());
+    } catch (const Error& problem) {
+      PyErr_Format(static_cast<PyObject*>(error_type), "%s", problem.what());
     }
-  });
+  };
+  nb::register_exception_translator(translate, error.ptr());
 }
 
 nb::object with_lock(const std::string& name, const nb::callable& work) {

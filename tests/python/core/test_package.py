@@ -50,6 +50,13 @@ def test_fit_save_load_and_evaluate(gemm, data, tmp_path):
     assert (gemm.device.name, gemm.device.sms, gemm.family.kind) == ("h100", 132, "gemm")
 
 
+def test_a_name_that_is_not_utf_8_gets_the_usual_errors(gemm, tmp_path):
+    path = os.fsencode(tmp_path) + b"/missing/\xff.json"
+    for use in gemm.save, wavetune.Selector.load:
+        with pytest.raises(wavetune.Error, match="missing"):
+            use(path)
+
+
 def test_a_picked_config_can_be_sent_and_saved_but_not_changed(gemm):
     config = gemm.select(300, 4096, 4096)
     assert pickle.loads(pickle.dumps(config)) == json.loads(json.dumps(config)) == dict(config)
