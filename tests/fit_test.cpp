@@ -120,6 +120,20 @@ TEST(WaveFit, LearnsACustomFamily) {
   EXPECT_LE(table.held_out->geomean, 1.01);
 }
 
+TEST(WaveFit, ConfigsThatWinOnlyByNoiseGetNoSecondVector) {
+  Recording recording = read_shipped(Kind::gemm, "scatter");
+  Random random(1);
+  for (Trial& trial : recording.trials) {
+    for (Timing& timing : trial.timings)
+      timing.latency_us *= static_cast<float>(1 + 0.1 * random.uniform());
+  }
+  const Table table = fit(recording);
+  const auto& bands = std::get<WaveModel>(table.model).bands;
+  // Up to M = 32, few configs differ by more than that noise.
+  EXPECT_THAT(std::span(bands).first(6), testing::Each(testing::SizeIs(testing::Le(16))));
+  EXPECT_LE(score(table, read_shipped(Kind::gemm, "llm")).geomean, 1.015);
+}
+
 TEST(WaveFit, GivesTheSameTableEveryTime) {
   EXPECT_EQ(to_json(small_table(Kind::attention)), to_json(small_table(Kind::attention)));
 }

@@ -21,7 +21,7 @@ constexpr float kHolePenalty = 1.02F;
 constexpr double kLeastGain = 4e-5;
 /// Scoring more configs than the widest vector holds takes half as long again, and must pay for it.
 constexpr std::size_t kOneVector = 16;
-constexpr double kLeastSecondVectorGain = 5e-4;
+constexpr double kLeastSecondVectorGain = 1e-3;
 constexpr float kNeighbourBandWeight = 0.3F;
 
 /// Log slowdowns by config, then shape.
@@ -29,6 +29,7 @@ struct Losses {
   std::vector<std::vector<float>> by_config;
   std::vector<float> weights;
   std::vector<std::size_t> bands;
+  std::vector<bool> measured;
 };
 
 /// By band, then config.
@@ -81,8 +82,9 @@ std::vector<float> filled_times(const Trial& trial, std::vector<float> predicted
 Losses tabulate(const Recording& recording, std::span<const core::Curve> curves,
                 std::span<const double> trial_weights, const Eligibility& eligible) {
   const Predictor predictor(recording.family, tilings(recording.family, recording.configs), curves);
-  Losses losses{std::vector<std::vector<float>>(curves.size()), {}, {}};
-  const auto add = [&](const Shape& shape, const std::vector<float>& times_us, double weight) {
+  Losses losses{std::vector<std::vector<float>>(curves.size()), {}, {}, {}};
+  const auto add = [&](const Shape& shape, const std::vector<float>& times_us, double weight,
+                       bool measured) {
     const std::size_t band =
         core::band_of(CoreShape::of_shape(recording.family, shape).key(), eligible.size());
     float best_us = std::numeric_limits<float>::max();
@@ -95,6 +97,7 @@ Losses tabulate(const Recording& recording, std::span<const core::Curve> curves,
     }
     losses.weights.push_back(static_cast<float>(weight));
     losses.bands.push_back(band);
+    losses.measured.push_back(measured);
   };
 
   ShapeSampler sampler(spanning(recording.family, recording.shapes()), 1);
@@ -107,14 +110,16 @@ Losses tabulate(const Recording& recording, std::span<const core::Curve> curves,
   const std::size_t copies = std::max<std::size_t>(kNearbyShapes / trials.size(), 1);
   for (const std::size_t t : trials) {
     const Trial& trial = recording.trials[t];
-    add(trial.shape, filled_times(trial, predictor.predict_us(trial.shape)), trial_weights[t]);
+    add(trial.shape, filled_times(trial, predictor.predict_us(trial.shape)), trial_weights[t],
+        true);
     for (std::size_t i = 0; i < copies; ++i) {
       // A shape that the user weighted stands for its own layer, not for others like it.
       const Shape shape =
           sampler.near(trial.shape, trial_weights[t] > 1 ? ShapeSampler::Vary::load
                                                          : ShapeSampler::Vary::everything);
       try {
-        add(shape, predictor.predict_us(shape), trial_weights[t] / static_cast<double>(copies));
+        add(shape, predictor.predict_us(shape), trial_weights[t] / static_cast<double>(copies),
+            false);
       } catch (const InputError&) {
         continue;  // A custom family's formulas need not hold between the measured shapes.
       }
@@ -123,16 +128,11 @@ Losses tabulate(const Recording& recording, std::span<const core::Curve> curves,
   return losses;
 }
 
-struct Chosen {
-  std::vector<std::size_t> configs;
-  /// By how much each lowered the mean log slowdown.
-  std::vector<double> gains;
-};
-
 /// Greedy choice among `candidates`; at least one. A gain can only shrink as others are chosen, so
 /// a candidate is looked at again only while its last gain could still be the largest.
-Chosen choose(const Losses& losses, std::span<const float> weights,
-              std::span<const std::size_t> candidates, std::size_t most, double least_gain) {
+std::vector<std::size_t> choose(const Losses& losses, std::span<const float> weights,
+                                std::span<const std::size_t> candidates, std::size_t most,
+                                double least_gain) {
   const double total_weight = std::reduce(weights.begin(), weights.end(), 1e-30);
   std::vector<float> current(weights.size(), kBarred);
   const auto gain_of = [&](std::size_t config) {
@@ -144,20 +144,37 @@ Chosen choose(const Losses& losses, std::span<const float> weights,
   };
 
   std::vector<double> bounds(candidates.size(), std::numeric_limits<double>::infinity());
-  Chosen chosen;
-  while (chosen.configs.size() < most) {
+  std::vector<std::size_t> chosen;
+  while (chosen.size() < most) {
     const auto top = std::ranges::max_element(bounds);
     const std::size_t config = candidates[top - bounds.begin()];
     *top = gain_of(config);
     if (std::ranges::max(bounds) > *top) continue;
-    if (*top <= least_gain && !chosen.configs.empty()) break;
-    chosen.configs.push_back(config);
-    chosen.gains.push_back(*top);
+    if (*top <= least_gain && !chosen.empty()) break;
+    chosen.push_back(config);
     for (std::size_t s = 0; s < current.size(); ++s) {
       current[s] = std::min(current[s], losses.by_config[config][s]);
     }
   }
   return chosen;
+}
+
+/// By how much the configs past the first vector lower the mean log slowdown that is predicted. On
+/// measured times any config seems to gain, as noise lets it win now and then.
+double second_vector_gain(const Losses& losses, std::span<const float> weights,
+                          std::span<const std::size_t> configs) {
+  double gain = 0;
+  double total_weight = 1e-30;
+  for (std::size_t s = 0; s < weights.size(); ++s) {
+    if (losses.measured[s]) continue;
+    const auto loss = [&](std::size_t config) { return losses.by_config[config][s]; };
+    const auto least = [&](std::span<const std::size_t> among) {
+      return loss(std::ranges::min(among, {}, loss));
+    };
+    gain += weights[s] * (least(configs.first(kOneVector)) - least(configs));
+    total_weight += weights[s];
+  }
+  return gain / total_weight;
 }
 
 std::vector<std::size_t> shortlist(const Losses& losses, std::size_t band,
@@ -175,12 +192,13 @@ std::vector<std::size_t> shortlist(const Losses& losses, std::size_t band,
   if (std::ranges::any_of(portfolio, [&](std::size_t c) { return eligible[c]; })) {
     std::erase_if(portfolio, [&](std::size_t c) { return !eligible[c]; });
   }
-  Chosen chosen = choose(losses, weights, portfolio, core::kLanes, kLeastGain / 4);
-  if (chosen.configs.size() > kOneVector &&
-      std::reduce(chosen.gains.begin() + kOneVector, chosen.gains.end()) < kLeastSecondVectorGain) {
-    chosen.configs.resize(kOneVector);
+  std::vector<std::size_t> chosen =
+      choose(losses, weights, portfolio, core::kLanes, kLeastGain / 4);
+  if (chosen.size() > kOneVector &&
+      second_vector_gain(losses, weights, chosen) < kLeastSecondVectorGain) {
+    chosen.resize(kOneVector);
   }
-  return chosen.configs;
+  return chosen;
 }
 
 }  // namespace
@@ -198,7 +216,7 @@ Portfolio choose_portfolio(const Recording& recording, std::span<const core::Cur
 
   Portfolio portfolio;
   portfolio.configs =
-      choose(losses, losses.weights, indices(curves.size()), most_configs, kLeastGain).configs;
+      choose(losses, losses.weights, indices(curves.size()), most_configs, kLeastGain);
   std::vector<std::vector<std::size_t>> lists;
   for (std::size_t band = 0; band < bands; ++band) {
     lists.push_back(shortlist(losses, band, eligible[band], portfolio.configs));
