@@ -68,6 +68,8 @@ TEST(Recording, TextKeepsItsLettersOrIsRefused) {
   EXPECT_EQ(*parse(with_order("caf\xc3\xa9")).configs[0].find("order"), wanted);
   EXPECT_EQ(*parse(utf16(with_order("caf\xe9"), true)).configs[0].find("order"), wanted);
   EXPECT_THAT([&] { parse(with_order("caf\xe9")); }, rejects("save it as UTF-8"));
+  EXPECT_THAT([&] { parse(replace_all(with_order("rows"), "order", "the_order_of_a_caf\xe9")); },
+              rejects(R"(: "the_order_of_a_caf\xe9" is in a charset)"));
   EXPECT_THAT([] { parse(utf16(plain(), false) + 'x'); }, rejects("test.csv: it starts as UTF-16"));
 }
 

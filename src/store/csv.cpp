@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <tuple>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -22,10 +21,10 @@ bool starts_formula(std::string_view text) {
   return text.find_first_of("=+-@\t\r") == 0 && !parse_number(text);
 }
 
-std::string with_decimal_point(std::string_view text) {
-  std::string number(text);
-  std::ranges::replace(number, ',', '.');
-  return number;
+std::string csv_cell(std::string_view text) {
+  std::string cell = (starts_formula(text) ? "'" : "") + std::string(text);
+  if (cell.find_first_of(",;\t\"\r\n#") == std::string::npos) return cell;
+  return '"' + replace_all(std::move(cell), "\"", "\"\"") + '"';
 }
 
 /// Whether `mark` could be a thousands separator here, as in 1,234 or 12,345,678.9.
@@ -80,7 +79,6 @@ CsvReader::CsvReader(std::string bytes, std::string name, std::span<const std::s
            fmt::join(required, ", "), quote(split(start, '\n').front()));
   }
   first_row_at_ = at_;
-  first_row_line_ = next_line_;
   for (std::size_t i = 0; i < header_.size(); ++i) {
     if (!header_[i].empty() && find_column(header_[i]) != i) {
       reject_row(fmt::format("the column {} appears twice", quote(header_[i])));
@@ -91,8 +89,7 @@ CsvReader::CsvReader(std::string bytes, std::string name, std::span<const std::s
 bool CsvReader::find_header(std::span<const std::string> required, bool in_comments) {
   // With one required column, a row of any separator can match; the widest reading is the right
   // one.
-  std::optional<std::tuple<char, std::size_t, std::size_t, std::size_t>> best;
-  std::vector<std::string> best_header;
+  std::optional<CsvReader> best;
   for (const char separator : {',', ';', '\t', ' '}) {
     if (best && separator == ' ') break;
     separator_ = separator;
@@ -103,20 +100,15 @@ bool CsvReader::find_header(std::span<const std::string> required, bool in_comme
         header_ = cells_;
         const auto present = [&](const std::string& name) { return find_column(name).has_value(); };
         if (!std::ranges::all_of(required, present)) continue;
-        if (header_.size() > best_header.size()) {
-          best = {separator_, at_, next_line_, line_};
-          best_header = header_;
-        }
+        if (!best || header_.size() > best->header_.size()) best = *this;
         break;
       }
     } catch (const InputError&) {
       continue;  // Quotes that make no sense under this separator may under the next.
     }
   }
-  if (!best) return false;
-  std::tie(separator_, at_, next_line_, line_) = *best;
-  header_ = std::move(best_header);
-  return true;
+  if (best) *this = std::move(*best);
+  return best.has_value();
 }
 
 std::optional<std::size_t> CsvReader::find_column(std::string_view name) const {
@@ -193,7 +185,7 @@ bool CsvReader::next_if_sound() try { return next(); } catch (const InputError&)
 }
 
 std::optional<std::int64_t> CsvReader::try_integer(std::size_t column) const {
-  const std::string text = with_decimal_point(cells_[column]);
+  const std::string text = replace_all(cells_[column], ",", ".");
   const std::size_t exponent = text.find_first_of("eE");
   if (exponent == std::string::npos) return parse_integer(text);
   // NumPy writes 4.096000e+03. A spreadsheet's 1.05E+06 has lost digits.
@@ -215,7 +207,6 @@ char CsvReader::decimal_mark(std::size_t column) const {
   if (!is_new) return known->second;
   CsvReader rows = *this;
   rows.at_ = first_row_at_;
-  rows.next_line_ = first_row_line_;
   std::set<char> proven;
   std::set<char> open;
   bool integers = false;
@@ -251,7 +242,7 @@ double CsvReader::number(std::size_t column) const {
     if (const char other = mark == ',' ? '.' : ','; groups_digits(cell, other))
       std::erase(cell, other);
   }
-  if (const auto value = parse_number(with_decimal_point(cell))) return *value;
+  if (const auto value = parse_number(replace_all(cell, ",", "."))) return *value;
   reject_cell(column, "is not a number (write it without units or thousands separators)");
 }
 
@@ -262,12 +253,6 @@ void CsvReader::reject_cell(std::size_t column, std::string_view problem) const 
 
 void CsvReader::reject_row(std::string_view problem) const {
   reject("{}, line {}: {}", name_, line_, problem);
-}
-
-std::string csv_cell(std::string_view text) {
-  std::string cell = (starts_formula(text) ? "'" : "") + std::string(text);
-  if (cell.find_first_of(",;\t\"\r\n#") == std::string::npos) return cell;
-  return '"' + replace_all(std::move(cell), "\"", "\"\"") + '"';
 }
 
 std::string csv_row(std::span<const std::string> cells) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -55,7 +54,6 @@ class CsvReader {
   char separator_ = ',';
   std::size_t at_ = 0;
   std::size_t first_row_at_ = 0;
-  std::size_t first_row_line_ = 0;
   std::size_t next_line_ = 1;
   std::size_t line_ = 0;
   std::vector<std::string> header_;
@@ -63,10 +61,8 @@ class CsvReader {
   mutable std::map<std::size_t, char> decimal_marks_;
 };
 
-/// Text as one cell. Text that a spreadsheet would run as a formula gets a leading apostrophe,
-/// which CsvReader takes off again.
-std::string csv_cell(std::string_view text);
-/// Cells joined by commas, with a newline.
+/// Cells joined by commas, with a newline. Text that a spreadsheet would run as a formula gets a
+/// leading apostrophe, which CsvReader takes off again.
 std::string csv_row(std::span<const std::string> cells);
 
 /// Appends a config's parameter names, or its values in the order of `names_from`, as cells.
