@@ -54,6 +54,14 @@ std::vector<Shape> Recording::shapes() const {
   return all;
 }
 
+std::vector<std::size_t> Recording::tries() const {
+  std::vector<std::size_t> counts(configs.size());
+  for (const Trial& trial : trials) {
+    for (const Timing& timing : trial.timings) ++counts[timing.config];
+  }
+  return counts;
+}
+
 Recording Recording::with_trials(const std::function<bool(std::size_t)>& keep) const {
   Recording part{family, configs, resources, {}};
   for (std::size_t i = 0; i < trials.size(); ++i) {

@@ -43,6 +43,8 @@ struct Recording {
 
   [[nodiscard]] std::size_t rows() const;
   [[nodiscard]] std::vector<Shape> shapes() const;
+  /// For each config, the number of shapes that it was tried on.
+  [[nodiscard]] std::vector<std::size_t> tries() const;
 
   /// With only the trials whose index `keep` accepts.
   [[nodiscard]] Recording with_trials(const std::function<bool(std::size_t)>& keep) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fit/fit.hpp"
+
 namespace wavetune::detail {
 namespace {
 
@@ -22,12 +24,9 @@ double margin(int tries, int distance) { return 0.03 + 1.0 / tries + 0.4 * dista
 
 }  // namespace
 
-AnchorPlanner::AnchorPlanner(const PlanInputs& inputs, int waves, int intervals,
-                             std::vector<double> loop_anchors)
+AnchorPlanner::AnchorPlanner(const PlanInputs& inputs)
     : inputs_(inputs),
-      waves_(waves),
-      intervals_(intervals),
-      anchors_(std::move(loop_anchors)),
+      anchors_(loop_anchors(inputs.options, inputs.subject.family)),
       source_(inputs, {}) {
   const Recording known = inputs_.journal.recording(inputs_.ready);
   for (MacroConfig& macro : macro_configs(known, inputs_.subject.device.sms)) {
@@ -55,8 +54,10 @@ AnchorPlanner::Grid AnchorPlanner::grid_of(const Macro& macro, const CoreShape& 
   if (blocks < 0 || loops < 0) reject_undefined(inputs_.subject.family, shape.point());
   const double waves = std::max(blocks, 1.0) / macro.clusters;
   const auto aspect = static_cast<std::size_t>(macro.aspect(shape).min);
+  const int intervals = inputs_.options.intervals;
   return {{std::ilogb(aspect + 1), std::ilogb(waves), std::ilogb(loops + 1) / 2},
-          {aspect, core::wave_index(blocks * intervals_, macro.clusters, waves_ * intervals_),
+          {aspect,
+           core::wave_index(blocks * intervals, macro.clusters, inputs_.options.waves * intervals),
            core::nearest_anchor(anchors_.data(), anchors_.size(), loops)},
           std::ceil(waves) * (loops + kOverheadLoops)};
 }
@@ -136,13 +137,14 @@ std::optional<Request> AnchorPlanner::ask(double seconds_left) {
   return std::nullopt;
 }
 
-void AnchorPlanner::tell(std::span<const double> latencies_us) {
+bool AnchorPlanner::tell(std::span<const double> latencies_us) {
   ++told_;
   inputs_.journal.add(request_.shape, request_.configs, latencies_us);
   std::vector all_us(inputs_.subject.configs.size(), kSkipped);
   for (std::size_t i = 0; i < latencies_us.size(); ++i)
     all_us[request_.configs[i]] = latencies_us[i];
   learn(request_.shape, all_us);
+  return true;
 }
 
 }  // namespace wavetune::detail

@@ -14,11 +14,10 @@ namespace wavetune::detail {
 /// grids, as far as its share of the time allows. So a plan that ends early is thinner everywhere.
 class AnchorPlanner final : public Planner {
  public:
-  AnchorPlanner(const PlanInputs& inputs, int waves, int intervals,
-                std::vector<double> loop_anchors);
+  explicit AnchorPlanner(const PlanInputs& inputs);
 
   std::optional<Request> ask(double seconds_left) override;
-  void tell(std::span<const double> latencies_us) override;
+  bool tell(std::span<const double> latencies_us) override;
 
  private:
   /// The octaves of the aspect and of G, and every other octave of L.
@@ -49,8 +48,6 @@ class AnchorPlanner final : public Planner {
   [[nodiscard]] std::vector<std::size_t> runners(const Shape& shape, double allowance_s) const;
 
   const PlanInputs& inputs_;
-  std::size_t waves_;
-  int intervals_;
   std::vector<double> anchors_;
   ShapeSource source_;
   std::vector<Macro> macros_;

@@ -7,12 +7,10 @@
 
 namespace wavetune::detail {
 
-Forecast::Forecast(const PlanInputs& inputs) : tries_(inputs.ready.size()), prior_(inputs.prior) {
+Forecast::Forecast(const PlanInputs& inputs) : prior_(inputs.prior) {
   const Recording all = inputs.journal.recording(inputs.ready);
   if (prior_) in_prior_ = match_configs(all.configs, prior_->configs());
-  for (const Trial& trial : all.trials) {
-    for (const Timing& timing : trial.timings) ++tries_[timing.config];
-  }
+  tries_ = all.tries();
   const Recording ran = with_contenders(all, std::numeric_limits<double>::infinity());
   if (ran.configs.empty()) return;
   for (const auto& position : match_configs(ran.configs, all.configs))

@@ -50,7 +50,6 @@ void Journal::set_resources(std::size_t config, const Resources& resources) {
 
 void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
                   std::span<const double> latencies_us) {
-  ++additions_;
   std::string rows;
   for (std::size_t i = 0; i < configs.size(); ++i) {
     if (latencies_us[i] == kSkipped) continue;
@@ -62,7 +61,6 @@ void Journal::add(const Shape& shape, std::span<const std::size_t> configs,
   if (!kept_) return;
   // After a failure nothing more is written, so that only the last line can be torn.
   kept_ = opening_.empty() ? append_cached(name_, rows) : write_cached(name_, opening_ + rows);
-  lost_ = !kept_;
   opening_ = {};
 }
 
@@ -86,9 +84,7 @@ void Journal::correct(std::span<const Correction> corrections) {
                    found == better.end() ? timing.latency_us : found->second);
     }
   }
-  if (!kept_) return;
-  kept_ = write_cached(name_, to_csv(builder_.build()));
-  lost_ = !kept_;
+  if (kept_) kept_ = write_cached(name_, to_csv(builder_.build()));
 }
 
 Recording Journal::recording(std::span<const std::size_t> configs) const {

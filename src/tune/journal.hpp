@@ -35,8 +35,6 @@ class Journal {
   /// the whole file, in one step.
   void correct(std::span<const Correction> corrections);
 
-  /// How often `add` has been called.
-  [[nodiscard]] std::size_t additions() const { return additions_; }
   [[nodiscard]] bool has_shape(const Shape& shape) const {
     return reopened_ ? added_.contains(shape) : builder_.has_shape(shape);
   }
@@ -45,7 +43,9 @@ class Journal {
   [[nodiscard]] std::size_t shape_count() const { return builder_.shape_count(); }
 
   /// Whether some shapes could not be written to the file.
-  [[nodiscard]] bool lost_some() const { return lost_; }
+  [[nodiscard]] bool lost_some() const {
+    return !kept_ && !subject_.provenance.kernel_fingerprint.empty();
+  }
 
   /// With these of the subject's configs, in this order.
   [[nodiscard]] Recording recording(std::span<const std::size_t> configs) const;
@@ -59,11 +59,9 @@ class Journal {
   std::vector<Resources> resources_;
   /// What the file must hold before rows are appended; empty once it does.
   std::string opening_;
-  std::size_t additions_ = 0;
   std::set<Shape> added_;
   bool reopened_ = false;
   bool kept_;
-  bool lost_ = false;
 };
 
 }  // namespace wavetune::detail

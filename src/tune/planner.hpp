@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tune/journal.hpp"
-#include "wavetune/selector.hpp"
+#include "wavetune/tune.hpp"
 
 namespace wavetune::detail {
 
@@ -23,8 +23,8 @@ class Planner {
 
   /// Nothing once the plan is done, or no request is expected to end in the time that is left.
   virtual std::optional<Request> ask(double seconds_left) = 0;
-  /// The latencies for the last request, in its order.
-  virtual void tell(std::span<const double> latencies_us) = 0;
+  /// The latencies for the last request, in its order. True if its shape went into the journal.
+  virtual bool tell(std::span<const double> latencies_us) = 0;
 };
 
 /// What measuring allows, and costs.
@@ -38,13 +38,13 @@ struct Limits {
 /// What every planner works with. It must outlive the planner, and not change.
 struct PlanInputs {
   const Subject& subject;
+  const TuneOptions& options;
   /// The configs that may be requested.
   std::vector<std::size_t> ready;
   /// Holds what was measured before, and takes each finished shape.
   Journal& journal;
   Limits limits;
-  std::uint64_t seed = 0;
-  std::optional<double> routing_skew;
+  /// That of the options, scaled to the subject's GPU.
   std::optional<Selector> prior;
 };
 

@@ -1,7 +1,6 @@
 #include "tune/race_planner.hpp"
 
 #include <algorithm>
-#include <set>
 
 namespace wavetune::detail {
 namespace {
@@ -27,17 +26,13 @@ double margin(std::size_t tries) { return 1.08 + 2.5 / std::sqrt(static_cast<dou
 
 }  // namespace
 
-RacePlanner::RacePlanner(const PlanInputs& inputs, Workload workload)
+RacePlanner::RacePlanner(const PlanInputs& inputs)
     : inputs_(inputs),
-      source_(inputs_, std::move(workload)),
+      source_(inputs_, inputs.options.workload),
       first_shape_count_(inputs_.journal.shape_count()) {
   const Recording known = inputs_.journal.recording(inputs_.ready);
-  std::set<std::size_t> timed;
-  for (const Trial& trial : known.trials) {
-    for (const Timing& timing : trial.timings) timed.insert(timing.config);
-  }
   // A config that is new must get its turn on the listed shapes, and where there are only a few.
-  if (timed.size() < inputs_.ready.size()) inputs_.journal.reopen_shapes();
+  if (std::ranges::count(known.tries(), 0) > 0) inputs_.journal.reopen_shapes();
   const std::size_t known_shapes = known.trials.size();
   needs_a_shape_ = known_shapes == 0;
   if (known_shapes >= kSurveyShapes) return;
@@ -163,11 +158,11 @@ std::optional<Request> RacePlanner::repeat_of_leaders() const {
   return request;
 }
 
-void RacePlanner::tell(std::span<const double> latencies_us) {
+bool RacePlanner::tell(std::span<const double> latencies_us) {
   if (!repeat_) {
     first_us_.assign(latencies_us.begin(), latencies_us.end());
     repeat_ = repeat_of_leaders();
-    if (repeat_) return;
+    if (repeat_) return false;
   } else {
     // The first run is replaced, not averaged in: it was chosen for being low.
     for (std::size_t i = 0; i < latencies_us.size(); ++i) {
@@ -177,6 +172,7 @@ void RacePlanner::tell(std::span<const double> latencies_us) {
     repeat_.reset();
   }
   save_shape();
+  return true;
 }
 
 void RacePlanner::save_shape() {

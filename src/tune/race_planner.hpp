@@ -11,10 +11,10 @@ namespace wavetune::detail {
 /// others in case the curves are wrong. Every other shape is chosen for a close contest.
 class RacePlanner final : public Planner {
  public:
-  RacePlanner(const PlanInputs& inputs, Workload workload);
+  explicit RacePlanner(const PlanInputs& inputs);
 
   std::optional<Request> ask(double seconds_left) override;
-  void tell(std::span<const double> latencies_us) override;
+  bool tell(std::span<const double> latencies_us) override;
 
  private:
   void refresh_forecast(double seconds_left);

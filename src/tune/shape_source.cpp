@@ -9,8 +9,9 @@ ShapeSource::ShapeSource(const PlanInputs& inputs, Workload workload)
       any_tiling_(inputs.subject.family, inputs.subject.configs[inputs.ready.front()]),
       workload_(std::move(workload)),
       // A second run must not draw the first run's shapes again.
-      sampler_(inputs.subject.family, inputs.seed * 1'000'003 + inputs.journal.shape_count(),
-               inputs.routing_skew) {
+      sampler_(inputs.subject.family,
+               inputs.options.seed * 1'000'003 + inputs.journal.shape_count(),
+               inputs.options.routing_skew) {
   random().shuffle(workload_);
   std::ranges::stable_sort(workload_, std::greater{}, &WeightedShape::weight);
   double total = 0;

@@ -13,9 +13,7 @@
 namespace wavetune::detail {
 
 Study::Study(const Subject& subject, const TuneOptions& options)
-    : options_(options),
-      journal_(subject, options.fresh),
-      inputs_{subject, {}, journal_, {}, options.seed, options.routing_skew, options.prior} {
+    : journal_(subject, options.fresh), inputs_{subject, options, {}, journal_} {
   if (!options.prior) return;
   validate_prior(*options.prior, subject.family, subject.configs);
   inputs_.prior =
@@ -26,18 +24,12 @@ std::vector<std::size_t> Study::candidates() const {
   // Configs with measurements come first, so that a later run adds to them, and with them the
   // prior's. The rest are shuffled, so that those that a short budget reaches are spread out.
   const std::vector<Config>& configs = inputs_.subject.configs;
-  std::vector<std::size_t> order = pinned_configs(configs, options_.pins);
+  std::vector<std::size_t> order = pinned_configs(configs, inputs_.options.pins);
   Random(1).shuffle(order);
-  std::vector<bool> known(configs.size());
-  for (const Trial& trial : journal_.recording(order).trials) {
-    for (const Timing& timing : trial.timings) known[order[timing.config]] = true;
-  }
-  if (inputs_.prior) {
-    for (const auto& config : match_configs(inputs_.prior->configs(), configs)) {
-      if (config) known[*config] = true;
-    }
-  }
-  std::ranges::stable_partition(order, [&](std::size_t config) { return known[config]; });
+  const auto tries = journal_.recording(indices(configs.size())).tries();
+  const auto in_prior =
+      match_configs(configs, inputs_.prior ? inputs_.prior->configs() : std::span<const Config>());
+  std::ranges::stable_partition(order, [&](std::size_t c) { return tries[c] > 0 || in_prior[c]; });
   return order;
 }
 
@@ -55,18 +47,17 @@ bool Study::withdraw(std::size_t config) {
 
 std::optional<Request> Study::ask(double seconds_left) {
   if (inputs_.ready.empty()) return std::nullopt;
-  if (!planner_ && options_.model == Model::wave) {
-    planner_ = std::make_unique<RacePlanner>(inputs_, options_.workload);
+  if (!planner_ && inputs_.options.model == Model::wave) {
+    planner_ = std::make_unique<RacePlanner>(inputs_);
   } else if (!planner_) {
-    planner_ = std::make_unique<AnchorPlanner>(inputs_, options_.waves, options_.intervals,
-                                               loop_anchors(options_, inputs_.subject.family));
+    planner_ = std::make_unique<AnchorPlanner>(inputs_);
   }
   return planner_->ask(seconds_left);
 }
 
-void Study::tell(std::span<const double> latencies_us) {
+bool Study::tell(std::span<const double> latencies_us) {
   // A request that was made before the configs changed belongs to no plan any more.
-  if (planner_) planner_->tell(latencies_us);
+  return planner_ && planner_->tell(latencies_us);
 }
 
 void Study::observe(const Shape& shape, std::span<const std::size_t> configs,
@@ -83,7 +74,7 @@ Table Study::fit(std::string* set_aside) const {
   }
   const std::string suspects = set_aside_suspect_rows(recording);
   if (set_aside != nullptr) *set_aside = suspects;
-  Table table = fit_table(recording, inputs_.subject.device, options_);
+  Table table = fit_table(recording, inputs_.subject.device, inputs_.options);
   table.provenance = inputs_.subject.provenance;
   return table;
 }

@@ -5,7 +5,6 @@
 
 #include "select/table.hpp"
 #include "tune/planner.hpp"
-#include "wavetune/tune.hpp"
 
 namespace wavetune::detail {
 
@@ -27,8 +26,8 @@ class Study {
 
   /// Nothing once the plan is done, or no request is expected to end in the time that is left.
   std::optional<Request> ask(double seconds_left);
-  /// The latencies for the last request, in its order.
-  void tell(std::span<const double> latencies_us);
+  /// The latencies for the last request, in its order. True if its shape went into the journal.
+  bool tell(std::span<const double> latencies_us);
   /// Latencies that were not asked for.
   void observe(const Shape& shape, std::span<const std::size_t> configs,
                std::span<const double> latencies_us);
@@ -41,7 +40,6 @@ class Study {
   [[nodiscard]] Journal& journal() { return journal_; }
 
  private:
-  const TuneOptions& options_;
   Journal journal_;
   PlanInputs inputs_;
   /// Made by the first `ask` after the configs have changed.

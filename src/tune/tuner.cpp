@@ -45,7 +45,7 @@ class Run {
     const std::size_t reused = journal.shape_count();
     check_workload();
     untried_ = study_.candidates();
-    drop_logged_faults(untried_);
+    drop_logged_faults();
     const std::size_t configs = untried_.size();
     Recording recording;
     Table table;
@@ -101,10 +101,10 @@ class Run {
     failure_kinds_.push_back(failure.kind);
   }
 
-  void drop_logged_faults(std::vector<std::size_t>& order) {
+  void drop_logged_faults() {
     const FaultLog log(subject_, timeouts_of(options_));
     for (const auto& [config, failure] : log.read()) {
-      if (std::erase(order, config) == 0) continue;
+      if (std::erase(untried_, config) == 0) continue;
       drop(config, {Failure::Kind::on_record,
                     fmt::format("{} (in an earlier run; to try it again, delete {})", failure,
                                 log.path().string())});
@@ -191,9 +191,7 @@ class Run {
       longest_ask_s = std::max(longest_ask_s, asked_s - before_s);
       const std::vector<double> latencies_us = carry_out(*request, end_s());
       monitor.note(*request, latencies_us, measurer_.clock_s() - asked_s);
-      const std::size_t additions = study_.journal().additions();
-      study_.tell(latencies_us);
-      if (study_.journal().additions() > additions) {
+      if (study_.tell(latencies_us)) {
         monitor.check_speed(end_s());
         drop_new_failures();
       }

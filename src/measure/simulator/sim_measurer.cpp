@@ -71,10 +71,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
                                                const KeepGoing& keep_going) {
   const Device& device = gpu_.device();
   // What an earlier run has measured, it has compiled.
-  std::vector<bool> cached(subject_.configs.size());
-  for (const Trial& trial : Journal(subject_, false).recording(indices(cached.size())).trials) {
-    for (const Timing& timing : trial.timings) cached[timing.config] = true;
-  }
+  const auto tries = Journal(subject_, false).recording(indices(kernels_.size())).tries();
   std::vector<ConfigStatus> outcomes;
   std::size_t usable = 0;
   for (const std::size_t config : configs) {
@@ -90,7 +87,7 @@ std::vector<ConfigStatus> SimMeasurer::prepare(std::span<const std::size_t> conf
                          fmt::format("does not fit: {} registers, where a thread has {}",
                                      resources.registers, kMostRegisters)};
     } else {
-      simulated_s_ += cached[config] ? kLoadS : kCompileS;
+      simulated_s_ += tries[config] > 0 ? kLoadS : kCompileS;
       if (!keep_going(++usable)) break;
     }
   }
