@@ -26,6 +26,15 @@ constexpr int kMostWaves = 1024;
 /// Fewer shapes lean on a prior. For a part of a recording, that is the table of the largest part.
 constexpr std::size_t kFewShapes = 40;
 
+/// The recording without the configs that the pins rule out.
+Recording with_pins(const Recording& recording, const Config& pins) {
+  if (pins.entries().empty()) return recording;
+  std::vector<Config> kept;
+  for (const std::size_t c : pinned_configs(recording.configs, pins))
+    kept.push_back(recording.configs[c]);
+  return recording.with_configs(kept);
+}
+
 /// 1 for each trial; those in the workload together weigh as much again as all the trials do.
 std::vector<double> trial_weights(const Recording& recording, const Workload& workload) {
   std::map<Shape, double> weight_of;
@@ -77,18 +86,17 @@ Table fit_classes(Recording recording, const Device& device, const FitOptions& o
     const ShapeWeights assumed = options.prior && !inherits
                                      ? add_prior_trials(part, *options.prior, device, false)
                                      : inherited;
-    Table table;
-    table.family = spanning(part.family, part.shapes());
-    table.device = device;
+    Table table{.family = spanning(part.family, part.shapes()), .device = device};
     fit_wave(table, part, options, assumed);
     return table;
   };
   return fit_in_classes(recording, fit_plain, options.max_configs);
 }
 
-void fit_paper(Table& table, const Recording& recording, const FitOptions& options,
-               BilinearForm form) {
-  BilinearModel model = fit_bilinear(recording, table.device.sms, options.waves,
+Table fit_paper(const Recording& recording, const Device& device, const FitOptions& options,
+                BilinearForm form) {
+  Table table{.family = spanning(recording.family, recording.shapes()), .device = device};
+  BilinearModel model = fit_bilinear(recording, device.sms, options.waves,
                                      loop_anchors(options, recording.family), form);
   std::map<int, int> kept_as;
   for (BilinearModel::Macro& macro : model.macros) {
@@ -99,6 +107,7 @@ void fit_paper(Table& table, const Recording& recording, const FitOptions& optio
     }
   }
   table.model = std::move(model);
+  return table;
 }
 
 }  // namespace
@@ -152,14 +161,6 @@ std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const C
   return left;
 }
 
-Recording with_pins(const Recording& recording, const Config& pins) {
-  if (pins.entries().empty()) return recording;
-  std::vector<Config> kept;
-  for (const std::size_t c : pinned_configs(recording.configs, pins))
-    kept.push_back(recording.configs[c]);
-  return recording.with_configs(kept);
-}
-
 Table fit_table(const Recording& recording, const Device& device, const FitOptions& options,
                 BilinearForm form) {
   validate_options(options, recording.family);
@@ -170,11 +171,7 @@ Table fit_table(const Recording& recording, const Device& device, const FitOptio
   }
   if (options.prior) validate_prior(*options.prior, pinned.family, pinned.configs);
   if (options.model == Model::wave) return fit_classes(pinned, device, options);
-  Table table;
-  table.family = spanning(pinned.family, pinned.shapes());
-  table.device = device;
-  fit_paper(table, pinned, options, form);
-  return table;
+  return fit_paper(pinned, device, options, form);
 }
 
 Table fit_and_cross_validate(std::span<const GivenPart> parts, const Device& device,

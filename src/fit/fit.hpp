@@ -20,9 +20,6 @@ const std::vector<double>& loop_anchors(const FitOptions& options, const Family&
 /// The indices of the configs that have the pinned values. Throws InputError if there are none.
 std::vector<std::size_t> pinned_configs(std::span<const Config> configs, const Config& pins);
 
-/// The recording without the configs that the pins rule out.
-Recording with_pins(const Recording& recording, const Config& pins);
-
 /// Leaves the provenance and the held-out score empty. Throws InputError if nothing ever ran.
 Table fit_table(const Recording& recording, const Device& device, const FitOptions& options,
                 BilinearForm form = BilinearForm::whole);
