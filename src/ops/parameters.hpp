@@ -111,8 +111,7 @@ Program configured(Program program, const Own& variant, const Device& device, Da
 /// Whether a product may start under the kernel before it. Blocks that can share an SM would crowd
 /// onto the first SMs to come free, and leave the rest idle.
 inline bool fills_an_sm(const Program& program, const Device& device) {
-  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
-  return 2 * (program.shared_bytes + reserved) > device.shared_bytes_per_sm;
+  return !shares_an_sm(device, program.shared_bytes, 2);
 }
 
 }  // namespace wavetune::detail

@@ -1,7 +1,6 @@
 // The GPU's block scheduler, event by event.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <queue>
@@ -9,24 +8,20 @@
 
 namespace wavetune::detail {
 
-/// Deals `blocks` blocks in order, each to the slot that comes free first, and returns when the
-/// last one ends. run(block, sm, start) gives a block's end time.
+/// Deals `blocks` blocks in order, each to the slot that comes free first.
+/// run(block, sm, start) gives a block's end time.
 template <typename RunBlock>
-double deal_blocks(std::int64_t blocks, int sms, int slots_per_sm, const RunBlock& run) {
+void deal_blocks(std::int64_t blocks, int sms, int slots_per_sm, const RunBlock& run) {
   using FreeSlot = std::pair<double, int>;
   std::priority_queue<FreeSlot, std::vector<FreeSlot>, std::greater<>> ends;
-  double last_end = 0;
   for (std::int64_t block = 0; block < blocks; ++block) {
     FreeSlot slot{0, static_cast<int>(block % sms)};
     if (block >= std::int64_t{sms} * slots_per_sm) {
       slot = ends.top();
       ends.pop();
     }
-    const double end = run(block, slot.second, slot.first);
-    ends.emplace(end, slot.second);
-    last_end = std::max(last_end, end);
+    ends.emplace(run(block, slot.second, slot.first), slot.second);
   }
-  return last_end;
 }
 
 }  // namespace wavetune::detail

@@ -1,6 +1,5 @@
 #include "ops/gemm/variant.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include "cuda/sources.hpp"

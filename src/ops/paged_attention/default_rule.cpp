@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ops/paged_attention/family.hpp"
 #include "ops/paged_attention/op.hpp"
 #include "ops/parameters.hpp"

@@ -6,7 +6,6 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "cuda/memory.hpp"
 #include "cuda/tensor_map.hpp"
 #include "ops/operands.hpp"
 
