@@ -70,7 +70,8 @@ def agreement() -> str:
                 "failed" if row.get("error") else f"{row[f'{way}_mean']} / {row[f'{way}_most']}"
                 for way in ("triton", "wavetune")
             )
-            yield row["vllm"], row["family"], row.get("positions", ""), *gaps
+            engine = row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled")
+            yield engine, row["family"], row.get("positions", ""), *gaps
 
     header = ["vLLM", "model", "positions"]
     header += ["Triton attention, mean / most", "WaveTune, mean / most"]
