@@ -71,7 +71,7 @@ class Kernel:
 
     def with_derived(self, arguments: Arguments) -> Arguments:
         """With the values that the heuristics add."""
-        known = dict(arguments)
+        known = type(arguments)(arguments)
         for layer in self._layers:
             for name, rule in layer.items():
                 known[name] = rule(known)

@@ -265,13 +265,20 @@ def test_a_configs_hook_runs_once_before_its_own_launch_and_heuristics_hold(gpu)
     assert all(ran["EVEN_K"] == (ran["M"] > ran["BLOCK_M"]) for ran in gpu.launches)
 
 
-@pytest.mark.parametrize("reads_warps", [False, True])
-def test_a_new_size_asks_the_heuristics_once_for_each_setting_that_they_read(gpu, reads_warps):
+@pytest.mark.parametrize(
+    ("least", "settings"),
+    [
+        (lambda args: 0, 3),
+        (lambda args: args["num_warps"], 6),
+        (lambda args: args.get("num_warps", 0), 6),
+    ],
+)
+def test_a_new_size_asks_the_heuristics_once_for_each_setting_that_they_read(gpu, least, settings):
     asked = []
 
     def even(args):
         asked.append(args["M"])
-        return args["M"] > (args["num_warps"] if reads_warps else 0)
+        return args["M"] > least(args)
 
     configs = [triton.Config(c.kwargs, num_warps=warps) for c in CONFIGS for warps in (2, 8)]
     kernel = stock(configs, triton.heuristics({"EVEN_K": even}))
@@ -280,7 +287,7 @@ def test_a_new_size_asks_the_heuristics_once_for_each_setting_that_they_read(gpu
     assert {ran["num_warps"] for ran in gpu.launches} == {2, 8}
     height(kernel, 2222)
     # The launch itself asks once more.
-    assert asked.count(2222) == (len(configs) if reads_warps else len(CONFIGS)) + 1
+    assert asked.count(2222) == settings + 1
 
 
 def test_a_grid_that_no_gpu_takes_is_never_launched(gpu):

@@ -29,6 +29,13 @@ class Option(NamedTuple):
     binary: Hashable
 
 
+class _WithoutOptions(dict[str, Any]):
+    """Arguments that lack the launch options, for which no default may stand in."""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name]
+
+
 def _hashable(value: Any) -> Any:
     try:
         hash(value)
@@ -107,15 +114,16 @@ class CallReader:
         configs = tuple(configs)
         options: dict[str, Option] = {}
         blocks: dict[str, int] = {}
+        kind = dict if self._whole_settings else _WithoutOptions
         for tile, alike in self._tiles(configs, self._whole_settings):
-            derived, count = self._launch_of(arguments | tile)
+            derived, count = self._launch_of(kind(arguments, **tile))
             if count:
                 found = self._options(alike, derived)
                 options |= found
                 blocks |= dict.fromkeys(found, count)
                 continue
             whole = self._configs.settings[alike[0]]
-            if len(whole) > len(tile) and self._launch_of(arguments | whole)[1]:
+            if not self._whole_settings and self._launch_of(arguments | whole)[1]:
                 self._whole_settings = True
                 return self.options(arguments, configs)
         return options, blocks
