@@ -70,7 +70,7 @@ class Kernel:
         return [text_of(self._jit), *heuristics]
 
     def with_derived(self, arguments: Arguments) -> Arguments:
-        """With the values that the heuristics add."""
+        """With the values that the heuristics add. They read a copy of the same type."""
         known = type(arguments)(arguments)
         for layer in self._layers:
             for name, rule in layer.items():

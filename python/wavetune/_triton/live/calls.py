@@ -114,9 +114,9 @@ class CallReader:
         configs = tuple(configs)
         options: dict[str, Option] = {}
         blocks: dict[str, int] = {}
-        kind = dict if self._whole_settings else _WithoutOptions
+        mapping = dict if self._whole_settings else _WithoutOptions
         for tile, alike in self._tiles(configs, self._whole_settings):
-            derived, count = self._launch_of(kind(arguments, **tile))
+            derived, count = self._launch_of(mapping(arguments, **tile))
             if count:
                 found = self._options(alike, derived)
                 options |= found
