@@ -62,5 +62,6 @@ if __name__ == "__main__":
     warnings.simplefilter("error")
     torch.manual_seed(0)
     torch._C._cuda_getCurrentRawStream = lambda device: 0
+    torch._C._cuda_getDevice = lambda: 0
     check_ops()
     check_tables()

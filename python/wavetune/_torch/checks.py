@@ -13,10 +13,12 @@ ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 
 def _require_shape(name: str, tensor: torch.Tensor, layout: str, *sizes: int | None) -> None:
     shape = tensor.shape
-    if len(shape) == len(sizes) and all(
-        size is None or size == found for size, found in zip(sizes, shape, strict=True)
-    ):
-        return
+    if len(shape) == len(sizes):
+        for axis, size in enumerate(sizes):
+            if size is not None and size != shape[axis]:
+                break
+        else:
+            return
     wanted = ", ".join("any" if size is None else str(size) for size in sizes)
     raise InputError(f"{name} must be [{layout}], here [{wanted}], but is {list(shape)}")
 

@@ -1,6 +1,7 @@
 """The ops on the CUDA kernels. Each raises InputError for what they do not take."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ from wavetune._core import InputError
 from wavetune._torch import scales
 from wavetune._torch.checks import ACTIVATIONS
 
+_Sizes = tuple[int, ...]
+
 _TYPES = {torch.bfloat16: _core.DATA_TYPES["bf16"], torch.float16: _core.DATA_TYPES["fp16"]}
+_FP32 = _core.DATA_TYPES["fp32"]
 # What compiled graphs allocate with. It takes less than half the time of `new_empty`.
 _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 _has_function_mode = torch._C._is_torch_function_mode_enabled
@@ -45,11 +49,15 @@ def _quantization_fields(name: str) -> str:
     return f"{_scale_fields(f'{name}.scales')} {name}.done {name}.powers_of_two"
 
 
+@lru_cache(maxsize=1024)
+def _strides_fit(strides: _Sizes, element_bytes: int) -> bool:
+    *outer, last = strides
+    return last == 1 and all(stride > 0 and stride * element_bytes % 16 == 0 for stride in outer)
+
+
 def _fits(tensor: torch.Tensor) -> bool:
     """Whether TMA can follow its strides, which the kernels read as packed where they are 0."""
-    *outer, last = tensor.stride()
-    size = tensor.element_size()
-    return last == 1 and all(stride > 0 and stride * size % 16 == 0 for stride in outer)
+    return _strides_fit(tensor.stride(), tensor.element_size())
 
 
 def _activations(tensor: torch.Tensor) -> torch.Tensor:
@@ -66,6 +74,25 @@ def _require_rows(name: str, weights: torch.Tensor) -> None:
     # Copying weights at each call would cost more than the kernel saves.
     if not _fits(weights):
         raise InputError(f"{name} must have dense rows and strides that are multiples of 16 bytes")
+
+
+@lru_cache(maxsize=1024)
+def _product(x: _Sizes, weight: _Sizes, gated: bool) -> tuple[int, int, int, _Sizes, _Sizes]:
+    """From the operands' shapes: m, n and k, and the result's shape and strides."""
+    if len(weight) != 2 or not x or x[-1] != weight[1] or not x[-1]:
+        raise InputError("weight must be a matrix with rows as long as those of x")
+    *outer, k = x
+    shape = *outer, weight[0] // 2 if gated else weight[0]
+    strides = [1]
+    for size in shape[:0:-1]:
+        strides.append(strides[-1] * (size or 1))
+    return math.prod(outer), shape[-1], k, shape, tuple(strides[::-1])
+
+
+def token_major(heads: int, tokens: int, head_dim: int) -> _Sizes:
+    """The strides of [batch, heads, tokens, head_dim] with each token's heads side by side."""
+    token = (heads or 1) * head_dim
+    return (tokens or 1) * token, head_dim, token, 1
 
 
 class _Fp8Layer(NamedTuple):
@@ -119,6 +146,13 @@ class Hopper:
         code = _core.DATA_TYPES["fp8"] if dtype is scales.FP8 else type_code(dtype)
         self.kernels.warm_up(code, op, traits)
 
+    def _empty(
+        self, beside: torch.Tensor, shape: _Sizes, strides: _Sizes, dtype: torch.dtype
+    ) -> torch.Tensor:
+        if self._current_device() == self._device and not _has_function_mode():
+            return _empty_on_current_device(shape, strides, dtype)
+        return beside.new_empty_strided(shape, strides, dtype=dtype)
+
     def _require_beside(self, tensor: torch.Tensor, dtype: torch.dtype) -> None:
         if tensor.dtype is not dtype or tensor.get_device() != self._device:
             raise InputError(_NOT_BESIDE)
@@ -134,13 +168,11 @@ class Hopper:
         self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gated: bool = False
     ) -> torch.Tensor:
         """The host's time for this counts, so it makes as few calls as it can."""
-        dtype, shape, weight_shape, device = x.dtype, x.shape, weight.shape, self._device
+        dtype, device = x.dtype, self._device
         code = type_code(dtype)
         if weight.dtype is not dtype or weight.get_device() != device:
             raise InputError(_NOT_BESIDE)
-        if len(weight_shape) != 2 or not shape or shape[-1] != weight_shape[1] or not shape[-1]:
-            raise InputError("weight must be a matrix with rows as long as those of x")
-        n, k = weight_shape
+        m, n, k, shape, strides = _product(x.shape, weight.shape, gated)
         lda = ldb = bias_address = 0
         if not weight.is_contiguous():
             _require_rows("weight", weight)
@@ -149,17 +181,10 @@ class Hopper:
             x = _activations(x.reshape(-1, k))
             lda = x.stride(0)
         if bias is not None:
-            bias_address = self._bias_address(bias, n, dtype)
-        if gated:
-            if n % 2:
-                raise InputError("weight must have as many rows for up as for the gate")
-            n //= 2
-        m = x.numel() // k
-        if len(shape) == 2 and self._current_device() == device and not _has_function_mode():
-            out = _empty_on_current_device((m, n), (n, 1), dtype)
-        else:
-            *outer, _ = shape
-            out = x.new_empty(*outer, n)
+            bias_address = self._bias_address(bias, weight.shape[0] if gated else n, dtype)
+        if gated and weight.shape[0] % 2:
+            raise InputError("weight must have as many rows for up as for the gate")
+        out = self._empty(x, shape, strides, dtype)
         (self._swiglu_gemm if gated else self._gemm)(
             self._stream(device), code, x.data_ptr(), weight.data_ptr(), bias_address,
             out.data_ptr(), m, n, k, lda, ldb,
@@ -295,19 +320,22 @@ class Hopper:
         float_weights = topk_weights.dtype is not dtype
         x, ids = _activations(x), topk_ids.contiguous()
         weights = (topk_weights.float() if float_weights else topk_weights).contiguous()
-        for routing in (ids, weights):
-            self._require_beside(routing, routing.dtype)
+        if ids.get_device() != self._device or weights.get_device() != self._device:
+            raise InputError(_NOT_BESIDE)
         layer = (code, *ids.shape, *w_down.shape)
         if fp8 is None:
             run, spare, more = self._moe, self._workspace_bytes(0, *layer), []
         else:
             run, spare = self._fp8_moe, self._fp8_workspace_bytes(0, *layer, *fp8.scales)
             more = [*fp8.scales, *fp8.configs]
-        out, workspace = x.new_empty(x.shape, dtype=dtype), x.new_empty(spare, dtype=torch.uint8)
-        arrays = [t.data_ptr() for t in (x, w_gate_up, w_down, ids, weights, out, workspace)]
+        tokens, hidden = x.shape
+        out = self._empty(x, (tokens, hidden), (hidden, 1), dtype)
+        workspace = self._empty(x, (spare,), (1,), torch.uint8)
         run(
-            self._stream(self._device), *layer, *arrays, spare, x.stride(0),
-            ids.element_size(), _core.DATA_TYPES["fp32"] if float_weights else code,
+            self._stream(self._device), *layer, x.data_ptr(), w_gate_up.data_ptr(),
+            w_down.data_ptr(), ids.data_ptr(), weights.data_ptr(), out.data_ptr(),
+            workspace.data_ptr(), spare, x.stride()[0], ids.element_size(),
+            _FP32 if float_weights else code,
             address_of(b_gate_up), address_of(b_down), ACTIVATIONS.index(activation), float(alpha),
             float(limit or math.inf), float(up_shift), interleaved, *more,
         )  # fmt: skip
@@ -342,10 +370,12 @@ class Hopper:
         key_ranges: torch.Tensor | None,
         query_ranges: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        code = type_code(q.dtype)
+        dtype = q.dtype
+        code = type_code(dtype)
         batch, heads, q_len, head_dim = q.shape
-        self._require_beside(k, q.dtype)
-        self._require_beside(v, q.dtype)
+        _, kv_heads, kv_len, _ = k.shape
+        self._require_beside(k, dtype)
+        self._require_beside(v, dtype)
         if v.shape[3] != head_dim:
             raise InputError("v must have the head size of q and k")
         if scale is not None and not scale > 0:
@@ -356,14 +386,15 @@ class Hopper:
             if pair is not None:
                 self._require_beside(pair, torch.int32)
             bounds += [0, 0] if pair is None else [pair.data_ptr(), pair.data_ptr() + 4 * batch]
-        # The kernel does not write the queries outside the ranges.
-        allocate = q.new_empty if query_ranges is None else q.new_zeros
-        out = allocate(batch, q_len, heads, head_dim).transpose(1, 2)
-        tensors = _activations(q), _activations(k), _activations(v), out
+        strides = token_major(heads, q_len, head_dim)
+        out = self._empty(q, (batch, heads, q_len, head_dim), strides, dtype)
+        if query_ranges is not None:
+            # The kernel does not write the queries outside the ranges.
+            out.zero_()
+        q, k, v = _activations(q), _activations(k), _activations(v)
         self._attention(
-            self._stream(self._device), code, *(t.data_ptr() for t in tensors),
-            *(stride for t in tensors for stride in t.stride()[:3]),
-            batch, heads, k.shape[1], q_len, k.shape[2], head_dim, causal,
-            float(scale or 0), *bounds,
+            self._stream(self._device), code, q.data_ptr(), k.data_ptr(), v.data_ptr(),
+            out.data_ptr(), *q.stride()[:3], *k.stride()[:3], *v.stride()[:3], *strides[:3],
+            batch, heads, kv_heads, q_len, kv_len, head_dim, causal, float(scale or 0), *bounds,
         )  # fmt: skip
         return out
