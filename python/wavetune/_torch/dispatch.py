@@ -1,6 +1,7 @@
 """Which way a call runs, and the operators that stand for the ops in a compiled graph."""
 
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from wavetune._core import InputError
 from wavetune._serving import TuningWarning
 from wavetune._torch import plain, scales
-from wavetune._torch.hopper import Hopper
+from wavetune._torch.hopper import Hopper, token_major
 
 _OWN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -118,11 +119,35 @@ def _attention_like(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) 
     return q.new_empty(batch, q_len, heads, v.shape[3]).transpose(1, 2)
 
 
+def _write_direct_call(node: Any, _writeline: Any) -> None:
+    from torch._inductor.virtualized import V
+
+    node.python_kernel_name += ".direct"
+    V.graph.wrapper_code.generate_fallback_kernel(node)
+
+
 def define(op: str, schema: str, run: Any, empty_result: Any) -> None:
     """`torch.library.custom_op` would wrap each call in checks that cost more than the launch."""
     _library.define(op + schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(op, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"wavetune::{op}", empty_result, lib=_library)
+    operator = getattr(torch.ops.wavetune, op).default
+    defaults = [(each.name, each.default_value) for each in operator._schema.arguments]
+
+    def direct(*arguments: Any, **named: Any) -> Any:
+        """Inductor's code calls this and not the operator, to save the dispatcher's time."""
+        if named:
+            return run(*arguments, *[named.get(*each) for each in defaults[len(arguments) :]])
+        return run(*arguments)
+
+    def fake(*arguments: Any) -> Any:
+        # Inductor calls this before it writes a call. Importing it any earlier would take a second.
+        if writers := sys.modules.get("torch._inductor.codegen.custom_extern_kernel_codegen"):
+            writer = writers.CustomCodegen(python=_write_direct_call)
+            writers.CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{operator}"] = writer
+        return empty_result(*arguments)
+
+    operator.direct = direct
+    torch.library.register_fake(operator, fake, lib=_library)
 
 
 def _register(op: str, parameters: str, empty_result: Any) -> None:
@@ -131,6 +156,9 @@ def _register(op: str, parameters: str, empty_result: Any) -> None:
         if op != "attention":
             return result.contiguous()
         # A compiled graph counts on the strides that it was promised.
+        _, heads, q_len, head_dim = result.shape
+        if result.stride() == token_major(heads, q_len, head_dim):
+            return result
         return result.transpose(1, 2).contiguous().transpose(1, 2)
 
     define(op, f"({parameters}) -> Tensor", run, empty_result)

@@ -7,6 +7,7 @@ import op_cases
 import pytest
 import torch
 from kernel_cases import use_config
+from torch._inductor.utils import run_and_get_code
 
 import wavetune
 from wavetune import kernels
@@ -73,6 +74,25 @@ def test_the_operators_agree_with_what_a_compiler_is_told():
         )
         compiled = torch.compile(getattr(ops, op), backend="eager", fullgraph=True, dynamic=True)
         torch.testing.assert_close(compiled(*arguments), getattr(ops, op)(*arguments))
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 11), reason="Inductor may have no hook for this")
+@torch._inductor.config.patch(fx_graph_cache=False)
+def test_inductor_calls_the_ops_without_the_dispatcher():
+    def layer(q, x, w_gate_up, *rest):
+        experts = x, w_gate_up, *rest
+        return (
+            ops.linear(x, w_gate_up[0]),
+            ops.moe(*experts),
+            ops.moe(*experts, activation="gelu", limit=1),
+            ops.attention(q, q, q, scale=0.5),
+            ops.quantize(x)[1],
+        )
+
+    operands = torch.randn(2, 4, 3, 8), *op_cases.moe_operands()
+    results, (code,) = run_and_get_code(torch.compile(layer, fullgraph=True), *operands)
+    torch.testing.assert_close(results, layer(*operands))
+    assert code.count(".default.direct(") == 5
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*cannot record")
