@@ -103,6 +103,24 @@ def test_a_compiled_model_takes_a_mask_that_was_built_outside(calls):
     assert calls.count("attention") == 2
 
 
+def decode(model, step, ids, static):
+    cache = transformers.StaticCache(model.config, 32) if static else None
+    cache = model(ids[:, :12], past_key_values=cache).past_key_values
+    return [step(token, past_key_values=cache).logits for token in ids[:, 12:15].split(1, 1)]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("static", [True, False])
+@pytest.mark.parametrize("head_dim", [64, 96])
+def test_a_compiled_decode_step_takes_the_mask_that_it_builds(head_dim, static, calls):
+    model, ids = small_model("llama", head_dim=head_dim), batch("none")["input_ids"]
+    stock = decode(model, model, ids, static)
+    step = torch.compile(enable(model), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(decode(model, step, ids, static), stock, atol=1e-4, rtol=1e-4)
+    assert calls.count("attention") + calls.count("paged_attention") == 2 * (1 + 3)
+    torch.compiler.reset()
+
+
 @torch.no_grad()
 def test_a_model_compiles_as_one_graph(calls):
     model, ids = small_model("qwen3_moe", mlp_only_layers=[0]), batch("none")["input_ids"]

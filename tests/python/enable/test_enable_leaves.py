@@ -158,6 +158,48 @@ def test_a_mask_that_a_layer_changes_in_place(mode, calls):
     assert calls.count("attention") == 1
 
 
+def _hide_a_key(mask):
+    mask[..., 10] = False
+
+
+def _hide_a_key_between_graphs(mask):
+    torch.compiler.disable(_hide_a_key)(mask)
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:.*only causal masks")
+@pytest.mark.parametrize(
+    ("touch", "built_outside", "taken"),
+    [
+        (_hide_a_key, False, 1),
+        (_hide_a_key, True, 1),
+        (lambda mask: mask[..., 10].zero_(), False, 1),
+        (_hide_a_key_between_graphs, False, 0),
+        (torch.sum, True, 2),
+    ],
+)
+def test_a_mask_that_a_compiled_layer_touches(touch, built_outside, taken, calls):
+    def hook(module, args, kwargs):
+        touch(kwargs["attention_mask"])
+
+    def second_logits(step):
+        cache = transformers.StaticCache(model.config, 32)
+        model(ids[:, :12], past_key_values=cache)
+        calls.clear()
+        embeddings = model.model.embed_tokens(ids[:, 12:13])
+        build = transformers.masking_utils.create_causal_mask
+        mask = build(model.config, embeddings, None, cache) if built_outside else None
+        with model.model.layers[1].self_attn.register_forward_pre_hook(hook, with_kwargs=True):
+            return step(ids[:, 12:13], attention_mask=mask, past_key_values=cache).logits
+
+    model, ids = small_model("llama"), batch("none")["input_ids"][:1]
+    stock = second_logits(model)
+    logits = second_logits(torch.compile(enable(model), backend="eager"))
+    torch.testing.assert_close(logits, stock, atol=1e-4, rtol=1e-4)
+    assert calls.count("attention") == taken
+    torch.compiler.reset()
+
+
 @pytest.mark.parametrize(
     ("path", "name", "value", "op", "cause"),
     [

@@ -45,11 +45,17 @@ def _mask(stock: Callable[..., Any], *positional: Any, **named: Any) -> torch.Te
         return stock(*positional, **named)
     # As stock does in eager mode. In a graph, transformers 5.17 would build this mask all the same.
     causal = stock is sdpa_mask and named.get("mask_function") is causal_mask_function
-    whole_prompt = named.get("attention_mask") is None and named["q_length"] == named["kv_length"]
-    if causal and whole_prompt and named.get("allow_is_causal_skip") and not named.get("kv_offset"):
+    plain = causal and named.get("attention_mask") is None
+    whole_prompt = plain and named["q_length"] == named["kv_length"]
+    if whole_prompt and named.get("allow_is_causal_skip") and not named.get("kv_offset"):
         return None
     if torch.compiler.is_compiling():
-        return stock(**named)
+        mask = stock(**named)
+        # No value can be read here, but those of a decode step are known to be a prefix.
+        known = plain and named["q_length"] == 1 and torch.compiler.is_dynamo_compiling()
+        if known and mask is not None and not calls.hopper_limit(mask.get_device()):
+            return masks.read_prefix(mask)
+        return mask
     # Tensors made in inference mode do not count their changes.
     with torch.inference_mode(False):
         mask = stock(**named)

@@ -5,8 +5,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.comptime import comptime
 
-# A mask that was read carries the result under this name, with its count of changes in place.
+# A mask that was read carries the result under this name, with its count of changes in place,
+# or None if it was read inside a graph.
 _READ = "_wavetune_read"
 _PAGE_SIZE = 16
 
@@ -69,13 +71,53 @@ def read(mask: torch.Tensor, window: int | None) -> None:
     setattr(mask, _READ, (causal, mask._version))
 
 
+def read_prefix(mask: torch.Tensor) -> torch.Tensor:
+    """Inside a graph, for one query that sees its keys from the first on. Returns the read mask."""
+    end = mask.sum((1, 2, 3), dtype=torch.int32)
+    # So that no other tensor shares its memory. The compiler drops a copy that nothing uses.
+    mask = mask.clone()
+    setattr(mask, _READ, (Causal(torch.stack([torch.zeros_like(end), end]), None, False), None))
+    return mask
+
+
+def _only_reads(user: torch.fx.Node, mask: torch.Tensor) -> bool:
+    """Views and operators that work in place give an alias, or nothing."""
+    result = user.meta.get("example_value")
+    if isinstance(result, torch.Tensor):
+        return not torch._C._is_alias_of(result, mask)
+    return isinstance(result, torch.Size | torch.SymInt)
+
+
+_verdicts: list[bool] = []
+
+
+def _inspect_graph(context: Any) -> None:
+    """Dynamo runs this while it traces `causal_of`. It takes no result from it."""
+    mask = context.get_local("mask")
+    node = mask.as_proxy().node
+    # What became of the mask between two graphs is not known.
+    foreign = node.op == "placeholder" and context.get_local("in_graph").as_python_constant()
+    _verdicts.append(foreign or not all(_only_reads(user, mask.as_fake()) for user in node.users))
+
+
+@torch.compiler.assume_constant_result
+def _may_have_changed() -> bool:
+    return _verdicts.pop()
+
+
 def causal_of(mask: torch.Tensor) -> Causal | None:
-    """What `read` found, if that still holds."""
+    """What `read` or `read_prefix` found, if that still holds."""
     causal, version = getattr(mask, _READ, (None, None))
     if not isinstance(causal, Causal):
         return None
+    in_graph = version is None
+    if torch.compiler.is_dynamo_compiling():
+        comptime(_inspect_graph)
+        return None if _may_have_changed() else causal
+    if torch.compiler.is_compiling():
+        return causal
     # A captured graph may be replayed on a mask that was rewritten since.
-    stale = not torch.compiler.is_compiling() and (mask._version != version or is_capturing(mask))
+    stale = in_graph or mask._version != version or is_capturing(mask)
     return None if stale else causal
 
 
