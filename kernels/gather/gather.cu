@@ -38,8 +38,7 @@ class Places {
     const FewPairs pairs(routing, keys);
     sorted()[threadIdx.x] = pairs.own_row();
     if (blockIdx.x == 0 && blockIdx.y == 0) {
-      if (static_cast<int>(threadIdx.x) < routing.pairs)
-        routing.places[threadIdx.x] = sorted()[threadIdx.x];
+      pairs.place_own(routing, sorted()[threadIdx.x]);
       for (int own = static_cast<int>(threadIdx.x); own < routing.experts; own += kThreads) {
         routing.ends[own] = pairs.end_of(own);
       }

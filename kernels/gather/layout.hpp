@@ -32,7 +32,7 @@ struct Job {
   /// Written, unless it has no data.
   sm90::ScaleGrid scales;
   /// With ids, a row goes to the places of its pairs. If it has no `tokens`, the blocks sort the
-  /// pairs themselves, and fill in its `ends` and `places`.
+  /// pairs themselves, and fill in the rest of it.
   grouped_kernel::Routing routing;
 };
 

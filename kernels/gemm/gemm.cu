@@ -26,7 +26,7 @@ constexpr int kOffsetOfB = BLOCK_M * kBoxRowBytes;
 /// Large accumulators need the registers that the producer warpgroup has no use for.
 constexpr bool kMoveRegisters = kLayout.moves_registers();
 
-using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N>;
+using Ring = Pipeline<NUM_STAGES, CLUSTER_M * CLUSTER_N, kFp8>;
 
 using Fp8Plan = ScaledPlan<kLayout, 0, kSwap ? RowsOf::weights : RowsOf::activations>;
 

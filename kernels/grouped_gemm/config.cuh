@@ -36,6 +36,10 @@ __device__ inline int weight_row(const Problem& problem, int column, int up) {
 
 __device__ inline bool settled(const Problem& problem) { return !kGated && problem.settled != 0; }
 
+__device__ inline bool weighs(const Problem& problem) {
+  return !kGated && problem.row_weights != nullptr;
+}
+
 __device__ inline bool gathers(const Problem& problem) {
   return kGated && !kFp8 && problem.tokens != nullptr;
 }

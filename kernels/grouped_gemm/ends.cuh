@@ -47,7 +47,7 @@ __device__ inline void sort_pairs(const Problem& problem) {
   const FewPairs pairs(routing, shared_at<u32>(kStagingOffset));
   const int row = pairs.own_row();
   if (row >= 0) tokens_of_rows(problem)[row] = thread / routing.top_k;
-  if (blockIdx.x == 0 && thread < routing.pairs) routing.places[thread] = row;
+  if (blockIdx.x == 0) pairs.place_own(routing, row);
   for (int own = thread; own < routing.experts; own += static_cast<int>(blockDim.x)) {
     const int end = pairs.end_of(own);
     shared_ends()[own] = end;

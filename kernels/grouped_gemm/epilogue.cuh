@@ -1,7 +1,7 @@
 // From accumulators to C. An expert's rows end anywhere, so the stores are masked, not TMA's.
 #pragma once
 
-#include "grouped_gemm/config.cuh"
+#include "grouped_gemm/ends.cuh"
 #include "sm90/copy.cuh"
 #include "sm90/quantize.cuh"
 
@@ -18,18 +18,43 @@ __device__ inline float gated(const Gate& gate, float g, float u) {
   return __fdividef(g, 1 + __expf(-g * slope)) * (u + gate.up_shift);
 }
 
+constexpr int kChunkRows = kLayout.chunk_rows();
+constexpr int kChunkBytes = kLayout.chunk_bytes();
+
+/// Where a consumer's two buffers lie.
+__device__ inline int staging_of(int warp) { return kStagingOffset + warp / 4 * 2 * kChunkBytes; }
+
+/// The weights of a tile's rows lie in the padding of a consumer's buffers, four to a staged row.
+__device__ inline int row_weight_at(int warp, u32 row) {
+  static_assert(kStagedRowBytes - kBoxRowBytes == 16 && BLOCK_M <= 4 * 2 * kChunkRows);
+  return staging_of(warp) +
+         static_cast<int>(row / 4 * kStagedRowBytes + kBoxRowBytes + row % 4 * 4);
+}
+
+/// By a whole consumer, before it multiplies the tile.
+__device__ inline void fetch_row_weights(const Problem& problem, const Tile& tile, int warp) {
+#pragma unroll
+  for (int first = 0; first < BLOCK_M; first += kWarpgroupThreads) {
+    const int row = first + static_cast<int>(threadIdx.x % kWarpgroupThreads);
+    if (row >= tile.rows) break;
+    copy_word(shared_base() + row_weight_at(warp, row), problem.row_weights + tile.first_row + row,
+              true);
+  }
+}
+
 /// Transposes chunks of a tile through shared memory, so that each store covers whole lines.
 template <Element Type>
 class RowStore {
  public:
   /// `next` is the one of the two buffers whose turn it is.
   __device__ RowStore(const Problem& problem, int warp, int& next)
-      : problem_(problem),
-        warp_(warp),
-        buffers_(kOffset + warp / 4 * 2 * kChunkBytes),
-        next_(next) {}
+      : problem_(problem), warp_(warp), buffers_(staging_of(warp)), next_(next) {}
 
   __device__ void store(Sums& sums, const Tile& tile) {
+    if (weighs(problem_)) {
+      wait_for_pieces();
+      warpgroup_sync(warp_ / 4);  // All the rows' weights have landed before any is read.
+    }
     if constexpr (kQuantizes) {
       if (problem_.c_scales != nullptr) return store_quantized(sums, tile);
     }
@@ -43,9 +68,6 @@ class RowStore {
 
  private:
   static constexpr bool kQuantizes = kGated && kFp8 && BLOCK_N == kQuantizingRows;
-  static constexpr int kOffset = kLayout.staging_offset();
-  static constexpr int kChunkRows = kLayout.chunk_rows();
-  static constexpr int kChunkBytes = kLayout.chunk_bytes();
   static constexpr int kSlabColumns = kSlabRows / kWeightsPerColumn;
   /// 16-byte units in a staged row.
   static constexpr int kRowUnits = kSlabColumns / 8;
@@ -67,6 +89,7 @@ class RowStore {
       const int buffer = buffers_ + next_ * kChunkBytes;
       next_ ^= 1;
       if constexpr (kGated) apply_gate(&sums[Slab].d[top / 2], BLOCK_M - top);
+      if (weighs(problem_)) weigh(&sums[Slab].d[top / 2], top);
       stage(&sums[Slab].d[top / 2], BLOCK_M - top, shared_base() + buffer);
       // This chunk is written before it is read, and the other buffer is read before the next
       // chunk overwrites it.
@@ -86,7 +109,7 @@ class RowStore {
     const int own_row = static_cast<int>(threadIdx.x) / kBlockLanes;
     const int unit = static_cast<int>(threadIdx.x) % kBlockLanes;
     const int own_offset =
-        kOffset + unit / 8 * 2 * kChunkBytes + own_row * kStagedRowBytes + unit % 8 * 16;
+        kStagingOffset + unit / 8 * 2 * kChunkBytes + own_row * kStagedRowBytes + unit % 8 * 16;
     const int column = tile.first_column + unit * 8;
     const int rows_left = column < problem_.n ? tile.rows - own_row : 0;
     finish(sums[0].d, tile, 0);
@@ -152,6 +175,18 @@ class RowStore {
       const float value = own < problem_.n ? load(weight_row(problem_, own, lower)) : 0.0F;
 #pragma unroll
       for (int i = 0; i < BLOCK_M / 4; ++i) change(sums[i / 2 * 4 + lower * 2 + i % 2], value);
+    }
+  }
+
+  /// For the chunk that starts at row `top`.
+  __device__ void weigh(float* sums, int top) const {
+#pragma unroll
+    for (int row = 0; row < kChunkRows; row += 8) {
+      if (top + row >= BLOCK_M) break;
+      const float2 weights = *shared_at<float2>(row_weight_at(warp_, lane_index() % 4 * 2) +
+                                                (top + row) / 4 * kStagedRowBytes);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[row / 2 + i] *= i % 2 == 0 ? weights.x : weights.y;
     }
   }
 

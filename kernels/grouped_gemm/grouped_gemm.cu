@@ -43,6 +43,7 @@ __device__ inline void consume(const Problem& problem, Ring ring, int warp) {
     ring.wait_filled();
     const Tile tile = Ring::read(tile_at(ring));
     if (tile.rows == 0) break;
+    if (weighs(problem)) fetch_row_weights(problem, tile, warp);
     Sums sums;
     at_height<ROW_STEP>(tile.rows, [&]<int Height>() {
       if constexpr (kFp8) {

@@ -80,15 +80,21 @@ struct Layout {
   constexpr int shared_bytes() const { return done_offset() + ping_pong * 8; }
 };
 
+enum class WeightType : unsigned char { fp32, bf16, fp16 };
+
 /// The experts that each token goes to, and the order that sorting those pairs by expert gives.
 struct Routing {
   const void* ids;
+  /// The router's, for each pair.
+  const void* weights;
   /// The row after each expert's last.
   int* ends;
   /// Each pair's row, or -1 if its id names no expert.
   int* places;
   /// Each row's token.
   int* tokens;
+  float* row_weights;
+  WeightType weight_type;
   int wide_ids;
   int pairs;
   int top_k;
@@ -133,6 +139,8 @@ struct Problem {
   const void* bias;
   /// Whether the weights and the ends were complete when the kernel before let this one start.
   int settled;
+  /// Null, or what each row of a product that is not gated is multiplied by before it is rounded.
+  const float* row_weights;
   sm90::Scales scales;
 
   // Only a gated product reads the rest.
@@ -145,8 +153,8 @@ struct Problem {
   long long c_block_stride;
   int powers_of_two;
   /// If set, the rows are gathered from this matrix of tokens, by the routing. If that has no
-  /// `tokens`, the blocks sort its ids themselves, and fill in its `ends` and `places`. In FP8 the
-  /// tokens are `scales.wide` instead.
+  /// `tokens`, the blocks sort its ids themselves, and fill in the rest of it. In FP8 the tokens
+  /// are `scales.wide` instead.
   const void* tokens;
   /// Their stride, in pieces of 16 bytes. All tokens together have fewer than 2^32.
   unsigned token_pieces;

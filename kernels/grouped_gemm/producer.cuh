@@ -19,7 +19,7 @@ constexpr int kTilesOffset = kLayout.tiles_offset();
 /// Each box of a stage holds the weights, then A's rows.
 constexpr int kOffsetOfA = BLOCK_N * kBoxRowBytes;
 
-using Ring = Pipeline<NUM_STAGES, CLUSTER_N>;
+using Ring = Pipeline<NUM_STAGES, CLUSTER_N, kFp8>;
 
 using Fp8Plan = ScaledPlan<kLayout, kOffsetOfA, kGated ? RowsOf::paired_weights : RowsOf::weights>;
 

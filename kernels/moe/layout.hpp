@@ -11,10 +11,8 @@ constexpr int kCombineThreads = 128;
 struct Combine {
   const void* sorted;
   const int* places;
-  const void* weights;
   void* out;
   long long ldo;
-  int float_weights;
   int top_k;
   int hidden;
 };

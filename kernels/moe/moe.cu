@@ -35,7 +35,8 @@ __device__ inline int load_from_block(int rank, const int& own) {
   return value;
 }
 
-/// Calls use(pair, expert) for this block's stretch of the pairs, with several loads in flight.
+/// Calls use(pair, expert, weight_bits) for this block's stretch of the pairs, with several loads
+/// in flight.
 template <typename Use>
 __device__ inline void for_each_pair(const Routing& routing, const Use& use) {
   constexpr int kInFlight = 8;
@@ -44,13 +45,15 @@ __device__ inline void for_each_pair(const Routing& routing, const Use& use) {
   for (int pair = first + static_cast<int>(threadIdx.x); pair < end;
        pair += kInFlight * kSortThreads) {
     int experts[kInFlight];
+    u32 weights[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
+      weights[i] = weight_bits(routing, min(pair + i * kSortThreads, end - 1));
       experts[i] = expert_of(routing, min(pair + i * kSortThreads, end - 1));
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (pair + i * kSortThreads < end) use(pair + i * kSortThreads, experts[i]);
+      if (pair + i * kSortThreads < end) use(pair + i * kSortThreads, experts[i], weights[i]);
     }
   }
 }
@@ -66,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(kSortThreads)
   __syncthreads();  // The counts are zero before anyone adds to them.
   wait_for_previous_kernel();
   let_next_kernel_start();
-  for_each_pair(routing, [&](int /*pair*/, int expert) {
+  for_each_pair(routing, [&](int /*pair*/, int expert, u32 /*weight*/) {
     if (expert >= 0) atomicAdd(&counts[expert], 1);
   });
   cluster_sync();  // They are complete before any block reads them.
@@ -84,14 +87,14 @@ extern "C" __global__ void __launch_bounds__(kSortThreads)
   if (blockIdx.x == 0 && thread < routing.experts) routing.ends[thread] = end;
   next_row[thread] = end - all + earlier;
   cluster_sync();  // The next rows are known, and no block still reads the counts of one that ends.
-  for_each_pair(routing, [&](int pair, int expert) {
+  for_each_pair(routing, [&](int pair, int expert, u32 weight) {
     const int row = expert >= 0 ? atomicAdd(&next_row[expert], 1) : -1;
-    routing.places[pair] = row;
+    place(routing, pair, row, weight);
     if (row >= 0) routing.tokens[row] = pair / routing.top_k;
   });
 }
 
-/// One block for each token and stretch of its row. The experts' results are weighted and added in
+/// One block for each token and stretch of its row. The experts' weighted results are added in
 /// fp32, in the order of the token's ids.
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     wavetune_moe_combine(const __grid_constant__ Combine job) {
@@ -103,14 +106,10 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
   for (int first = 0; first < job.top_k; first += kInFlight) {
     // These were complete before the first product let the second one start.
     int rows[kInFlight];
-    float weights[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int pair = token * job.top_k + min(first + i, job.top_k - 1);
       rows[i] = first + i < job.top_k && unit < units ? __ldcg(job.places + pair) : -1;
-      weights[i] = job.float_weights != 0
-                       ? __ldcg(static_cast<const float*>(job.weights) + pair)
-                       : widen<kElement>(__ldcg(static_cast<const u16*>(job.weights) + pair));
     }
     wait_for_previous_kernel();
     let_next_kernel_start();
@@ -124,10 +123,9 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const u32 words[] = {parts[i].x, parts[i].y, parts[i].z, parts[i].w};
-      const float weight = rows[i] < 0 ? 0 : weights[i];
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        sums[j] += weight * widen<kElement>(static_cast<u16>(words[j / 2] >> j % 2 * 16));
+        sums[j] += widen<kElement>(static_cast<u16>(words[j / 2] >> j % 2 * 16));
       }
     }
   }

@@ -7,7 +7,8 @@ namespace sm90 {
 
 /// One thread's position in the ring. `Blocks` is the number of blocks that multicast into each
 /// other's stages: a stage is refilled only when the consumers of all of them have released it.
-template <int Stages, int Blocks>
+/// `LanesRead` says that each lane of a consumer reads the stages itself, beside the tensor cores.
+template <int Stages, int Blocks, bool LanesRead = false>
 class Pipeline {
  public:
   /// `barriers` points at room for 2 * Stages barriers.
@@ -20,7 +21,7 @@ class Pipeline {
 #pragma unroll
     for (int stage = 0; stage < Stages; ++stage) {
       full(stage).init(1 + gatherers);
-      empty(stage).init(consumer_warps * Blocks);
+      empty(stage).init(consumer_warps * (Blocks + (LanesRead ? kWarpThreads - 1 : 0)));
     }
   }
 
@@ -107,7 +108,11 @@ class Pipeline {
 
   /// Consumer, whole warp: this warp reads `stage` no more.
   __device__ void release(int stage) const {
-    if constexpr (Blocks == 1) {
+    if constexpr (LanesRead) {
+      empty(stage).arrive_if(true);
+      const auto own = static_cast<int>(blockIdx.x % Blocks);
+      if (lane_index() < Blocks && lane_index() != own) empty(stage).arrive_in_block(lane_index());
+    } else if constexpr (Blocks == 1) {
       empty(stage).arrive_if(lane_index() == 0);
     } else {
       if (lane_index() < Blocks) empty(stage).arrive_in_block(lane_index());

@@ -157,7 +157,7 @@ class ScaledProduct {
     constexpr bool kLast = Part + 1 == kParts;
     Accumulator<Used>& partial = partials_[Part % Plan::kPartials];
     if constexpr (kLast) {
-      __syncwarp();  // All lanes have read the scales before one of them releases the stage.
+      __syncwarp();  // As in finish_from_box.
       ring_.advance();
       point_at_stage();
       next_filled_ = ring_.is_filled();

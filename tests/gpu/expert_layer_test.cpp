@@ -223,6 +223,29 @@ TEST_F(ExpertLayer, EachGateWithBiasesStridesAndWideIds) {
   }
 }
 
+TEST_F(ExpertLayer, WeightsAResultBeforeItRoundsIt) {
+  for (const std::int64_t tokens : {1, 5, 129}) {
+    Layer layer({.tokens = tokens,
+                 .top_k = 1,
+                 .experts = 1,
+                 .hidden = 8,
+                 .width = 8,
+                 .type = DataType::fp16});
+    const MoeArguments& x = layer.poisoned();
+    const auto fill = [](const void* array, DataType type, std::int64_t count, double value) {
+      upload(const_cast<void*>(array), type, std::vector(count, value));
+    };
+    // The gate gives 32 * 32, and the down product 2^17, which fp16 cannot hold.
+    fill(x.x, x.type, tokens * 8, 1);
+    fill(x.w_gate_up, x.type, 128, 4);
+    fill(x.w_down, x.type, 64, 16);
+    fill(x.topk_ids, DataType::int32, tokens, 0);
+    fill(x.topk_weights, DataType::fp32, tokens, 0.25);
+    GroupedGemm{Untuned()}(x);
+    EXPECT_EQ(download(x.out, x.type, tokens * 8), std::vector(tokens * 8, 32768.0));
+  }
+}
+
 TEST_F(ExpertLayer, WaitsForTheKernelBeforeIt) {
   for (const std::int64_t tokens : {3, 40, 300}) {
     Layer({.tokens = tokens, .top_k = 4, .experts = 48, .hidden = 256, .width = 96}, true)

@@ -169,7 +169,9 @@ class Fp8 : public OnHopper {
       const std::int64_t pair = order[i / x.hidden];
       Fp8Matrix::Sum& sum = expected[pair / x.top_k * x.hidden + i % x.hidden];
       sum.value += factors[pair] * results[i];
-      sum.bound += 0x1p-20 * std::abs(factors[pair] * results[i]);
+      // The layer rounds after it weights, and these steps before.
+      sum.bound +=
+          (type == DataType::bf16 ? 0x1p-7 : 0x1p-10) * std::abs(factors[pair] * results[i]);
     }
 
     const DeviceMemory out(2 * (x.tokens + 1) * x.hidden);

@@ -123,6 +123,7 @@ void launch_grouped_gemm(const CompiledKernel& kernel, const GroupedVariant& var
       .units_n = static_cast<int>(units_n),
       .bias = fusions.bias,
       .settled = fusions.settled ? 1 : 0,
+      .row_weights = fusions.row_weights,
       .scales = scales_for_kernel(a, how, x.b_scales, weight_rows(x), x.type),
       .interleaved = fusions.interleaved ? 1 : 0,
       .gate = gate_for_kernel(fusions.gate),

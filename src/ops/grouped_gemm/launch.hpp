@@ -36,6 +36,7 @@ struct Fusions {
   /// Unless it is done, `a` is 16-bit, and the FP8 product quantises it so. See `can_quantize`.
   Quantization a_quantization = {.done = true};
   bool settled = false;
+  const float* row_weights = nullptr;
   grouped_kernel::Rounded rounded = grouped_kernel::Rounded::nothing;
   /// With data, c is e4m3 and these are its block scales, as QuantizedRows has them.
   Scales c_scales = {};

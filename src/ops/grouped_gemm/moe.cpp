@@ -22,6 +22,7 @@ bool is_fp8(const MoeArguments& x) { return x.gate_up_scales.data != nullptr; }
 /// Byte offsets in the workspace, after the experts' ends.
 struct Parts {
   std::int64_t places;
+  std::int64_t row_weights;
   /// The gathered rows, and later the down product's results.
   std::int64_t sorted;
   std::int64_t activations;
@@ -38,10 +39,11 @@ Parts parts_of(const MoeArguments& x) {
     return is_fp8(x) ? QuantizedRows::bytes(pairs, columns) : 0;
   };
   const std::int64_t places = round_up(x.experts * 4, kLine);
-  const std::int64_t sorted = places + round_up(pairs * 4, kLine);
+  const std::int64_t row_weights = places + round_up(pairs * 4, kLine);
+  const std::int64_t sorted = row_weights + round_up(pairs * 4, kLine);
   const std::int64_t activations = sorted + std::max(wide(x.hidden), narrow(x.hidden));
   const std::int64_t quantized = activations + pairs * x.width * 2;
-  return {places, sorted, activations, quantized, quantized + narrow(x.width)};
+  return {places, row_weights, sorted, activations, quantized, quantized + narrow(x.width)};
 }
 
 void validate_moe_size(const MoeArguments& x) {
@@ -100,12 +102,18 @@ bool quantizes_in_product(const MoeArguments& x, const GroupedVariant& variant,
 /// sort them.
 grouped_kernel::Routing routing_of(const MoeArguments& x) {
   using grouped_kernel::kFewPairs;
+  using grouped_kernel::WeightType;
   const std::int64_t pairs = x.tokens * x.top_k;
   const bool few = pairs <= kFewPairs && x.experts <= grouped_kernel::kMostExperts - kFewPairs;
   return {.ids = x.topk_ids,
+          .weights = x.topk_weights,
           .ends = part<std::int32_t>(x, 0),
           .places = part<std::int32_t>(x, parts_of(x).places),
           .tokens = few ? nullptr : part<std::int32_t>(x, parts_of(x).sorted),
+          .row_weights = part<float>(x, parts_of(x).row_weights),
+          .weight_type = x.weights_type == DataType::fp32   ? WeightType::fp32
+                         : x.weights_type == DataType::bf16 ? WeightType::bf16
+                                                            : WeightType::fp16,
           .wide_ids = x.id_bytes == 8 ? 1 : 0,
           .pairs = static_cast<int>(pairs),
           .top_k = static_cast<int>(x.top_k),
@@ -141,10 +149,8 @@ void combine(const CompiledKernel& kernel, const MoeArguments& x, Stream stream)
                 stream,
                 moe_kernel::Combine{.sorted = part(x, parts_of(x).sorted),
                                     .places = part<std::int32_t>(x, parts_of(x).places),
-                                    .weights = x.topk_weights,
                                     .out = x.out,
                                     .ldo = stride_or(x.ldo, x.hidden),
-                                    .float_weights = x.weights_type == DataType::fp32 ? 1 : 0,
                                     .top_k = static_cast<int>(x.top_k),
                                     .hidden = static_cast<int>(x.hidden)});
 }
@@ -222,7 +228,7 @@ void launch_moe(Runner& runner, const MoeArguments& x, Stream stream,
                   {x.x, down.c, x.tokens, x.hidden, x.type, gate_up.a_scales, false, x.ldx},
                   is_fp8(x) ? &x.x_quantization : nullptr, stream, routing);
   }
-  Fusions last{.bias = x.b_down, .settled = true};
+  Fusions last{.bias = x.b_down, .settled = true, .row_weights = routing.row_weights};
   if (quantizes_in_product(x, second_variant, x.gated_quantization)) {
     last.a_quantization = x.gated_quantization;
   }
