@@ -13,6 +13,8 @@ from wavetune._torch import plain, scales
 from wavetune._torch.hopper import Hopper, token_major
 
 _OWN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# Its table of code writers is private, so other versions call the operators.
+_KNOWN_INDUCTOR = torch.__version__.startswith("2.11.")
 
 _library = torch.library.Library("wavetune", "FRAGMENT")
 _tuned = True
@@ -141,7 +143,8 @@ def define(op: str, schema: str, run: Any, empty_result: Any) -> None:
 
     def fake(*arguments: Any) -> Any:
         # Inductor calls this before it writes a call. Importing it any earlier would take a second.
-        if writers := sys.modules.get("torch._inductor.codegen.custom_extern_kernel_codegen"):
+        writers = sys.modules.get("torch._inductor.codegen.custom_extern_kernel_codegen")
+        if writers and _KNOWN_INDUCTOR:
             writer = writers.CustomCodegen(python=_write_direct_call)
             writers.CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{operator}"] = writer
         return empty_result(*arguments)

@@ -76,7 +76,7 @@ def test_the_operators_agree_with_what_a_compiler_is_told():
         torch.testing.assert_close(compiled(*arguments), getattr(ops, op)(*arguments))
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 11), reason="Inductor may have no hook for this")
+@pytest.mark.skipif(not torch.__version__.startswith("2.11."), reason="the hook is private")
 @torch._inductor.config.patch(fx_graph_cache=False)
 def test_inductor_calls_the_ops_without_the_dispatcher():
     def layer(q, x, w_gate_up, *rest):
