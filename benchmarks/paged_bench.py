@@ -2,7 +2,7 @@
 
 The timing is that of chains.py. Every call reads other pages, scattered over a large cache in
 vLLM's layout. Both sides schedule their work outside the timing, as an engine does once for all
-layers.
+layers. With an FP8 cache, FlashAttention-3 gets its queries in FP8, rounded outside the timing.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
 from wavetune import torch as ops
 from wavetune._torch import paged
+from wavetune._torch.scales import FP8
 
 PAGE_SIZE = 16
 CACHE_BYTES = 8 << 30
@@ -93,9 +94,13 @@ def batches(seed: int) -> Iterator[Batch]:
 
 
 class Bench(Chains):
-    def __init__(self) -> None:
+    def __init__(self, fp8: bool) -> None:
         super().__init__()
+        self.fp8 = fp8
         self.memory = torch.randn(CACHE_BYTES // 2, dtype=torch.bfloat16, device="cuda")
+        if fp8:
+            self.memory = self.memory.to(FP8)
+        self.scale = torch.ones(1, device="cuda") if fp8 else None
 
     def bind(self, batch: Batch) -> None:
         layer = self.layer = batch.layer
@@ -104,7 +109,9 @@ class Bench(Chains):
         indices = {"dtype": torch.int32, "device": "cuda"}
         self.starts = torch.tensor([0, *itertools.accumulate(queries)], **indices)
         self.kv_lens = torch.tensor(keys, **indices)
-        self.q = self.memory.new_empty(sum(queries), layer.heads, layer.head_dim).normal_()
+        q = torch.randn(sum(queries), layer.heads, layer.head_dim, device="cuda")
+        self.peers_q = q.to(self.memory.dtype)
+        self.q = self.peers_q.bfloat16()
         self.out = torch.empty_like(self.q)
         self.sinks = self.q.new_empty(layer.heads).normal_() if layer.sinks else None
 
@@ -126,8 +133,8 @@ class Bench(Chains):
         layer = self.layer
         return ops.paged_attention_plan(
             self.starts, self.kv_lens, tokens=len(self.q), heads=layer.heads,
-            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window, fp8_cache=False,
-            **self.limits | limits,
+            kv_heads=layer.kv_heads, head_dim=layer.head_dim, window=layer.window,
+            fp8_cache=self.fp8, **self.limits | limits,
         )  # fmt: skip
 
     def plan_for_any_lengths(self) -> ops.PagedPlan:
@@ -148,7 +155,7 @@ class Bench(Chains):
         return lambda i: ops.paged_attention(
             self.q, self.k, self.v, self.tables[i], self.starts, self.kv_lens, sinks=self.sinks,
             window=self.layer.window, soft_cap=self.layer.soft_cap, out=self.out, plan=plan,
-            **self.limits,
+            k_scale=self.scale, v_scale=self.scale, **self.limits,
         )  # fmt: skip
 
     def fa3(self, splits: int) -> Call:
@@ -158,12 +165,15 @@ class Bench(Chains):
         metadata = get_scheduler_metadata(
             len(self.kv_lens), max_q_len, max_kv_len, layer.heads, layer.kv_heads, layer.head_dim,
             self.kv_lens, cu_seqlens_q=self.starts, page_size=PAGE_SIZE,
-            has_softcap=bool(layer.soft_cap), **shared,
+            qkv_dtype=self.memory.dtype, has_softcap=bool(layer.soft_cap), **shared,
         )  # fmt: skip
+        if self.scale is not None:
+            scale = self.scale.expand(len(self.kv_lens), layer.kv_heads)
+            shared |= {"q_descale": scale, "k_descale": scale, "v_descale": scale}
         return lambda i: flash_attn_varlen_func(
-            self.q, self.k, self.v, max_q_len, self.starts, max_kv_len, seqused_k=self.kv_lens,
-            block_table=self.tables[i], softcap=layer.soft_cap or 0.0, s_aux=self.sinks,
-            out=self.out, scheduler_metadata=metadata, fa_version=3, **shared,
+            self.peers_q, self.k, self.v, max_q_len, self.starts, max_kv_len,
+            seqused_k=self.kv_lens, block_table=self.tables[i], softcap=layer.soft_cap or 0.0,
+            s_aux=self.sinks, out=self.out, scheduler_metadata=metadata, fa_version=3, **shared,
         )  # fmt: skip
 
     def cudnn(self) -> Call:
@@ -185,7 +195,7 @@ class Bench(Chains):
         peers = {"fa3": self.fa3(0)}
         if len(self.q) <= GRAPH_TOKENS:
             peers["fa3_graph"] = self.fa3(GRAPH_SPLITS)
-        if len(self.q) == 1 and self.limits["max_kv_len"] == LONGEST:
+        if len(self.q) == 1 and self.limits["max_kv_len"] == LONGEST and not self.fp8:
             peers["cudnn"] = self.cudnn()
         return peers
 
@@ -197,7 +207,8 @@ class Bench(Chains):
         wanted = self.result(calls["fa3"])
         for name, call in calls.items():
             error = ((self.result(call) - wanted).norm(dim=2) / wanted.norm(dim=2)).max()
-            if not error < 0.02:
+            # In FP8, FlashAttention-3 rounds the probabilities to 4 bits.
+            if not error < (0.1 if self.fp8 else 0.02):
                 raise RuntimeError(f"a row of {name} is {error:.3f} off FlashAttention-3's")
 
 
@@ -232,17 +243,19 @@ def score(bench: Bench, batch: Batch, rounds: int) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, help="instead of the GPU's folder of results")
+    parser.add_argument("--dtype", choices=("bf16", "fp8"), default="bf16", help="of the cache")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     folder = RESULTS / gpu_folder_name(torch.cuda.get_device_name())
     rows = []
     with torch.cuda.stream(torch.cuda.Stream()):
-        bench = Bench()
+        bench = Bench(options.dtype == "fp8")
         for batch in batches(options.seed):
             rows.append(score(bench, batch, options.rounds))
             print(*rows[-1].values(), file=sys.stderr)
-    write_rows(options.output or folder / "paged_attention.csv", rows)
+    name = "paged_attention_fp8.csv" if bench.fp8 else "paged_attention.csv"
+    write_rows(options.output or folder / name, rows)
 
 
 if __name__ == "__main__":

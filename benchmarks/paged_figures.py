@@ -20,11 +20,11 @@ GROUPS: dict[str, Callable[[Row], bool]] = {
 }
 
 
-def batches(gpu: Path) -> list[Row]:
+def batches(gpu: Path, name: str = "paged_attention.csv") -> list[Row]:
     """`flash_us` is the faster of FlashAttention-3's two settings."""
     return [
         row | {"flash_us": min(row["fa3_us"], row["fa3_graph_us"] or "inf", key=float)}
-        for row in read(gpu / "paged_attention.csv")
+        for row in read(gpu / name)
     ]
 
 
@@ -56,15 +56,24 @@ def long_decodes(rows: list[Row]) -> str:
     )
 
 
-def figure(gpu: Path) -> str:
-    rows = batches(gpu)
+def by_group(gpu: Path, rows: list[Row]) -> str:
     header = [gpu.name.upper(), "batches", "over FlashAttention-3", "its range", "batches lost"]
     header += ["slowdown: the table", "the default rule", "replayed"]
     lines = (line(label, list(filter(belongs, rows))) for label, belongs in GROUPS.items())
+    return table(header, lines)
+
+
+def figure(gpu: Path) -> str:
+    rows = batches(gpu)
     plans = [float(row["plan_us"]) for row in rows]
     cost = f"A plan takes the GPU {statistics.median(plans):.0f} µs, and at most {max(plans):.0f}."
-    return f"{table(header, lines)}\n\n{long_decodes(rows)}\n\n{cost}"
+    return f"{by_group(gpu, rows)}\n\n{long_decodes(rows)}\n\n{cost}"
 
 
 def paged_attention() -> str:
     return "\n\n".join(figure(gpu) for gpu in gpus() if batches(gpu))
+
+
+def fp8_cache() -> str:
+    timed = ((gpu, batches(gpu, "paged_attention_fp8.csv")) for gpu in gpus())
+    return "\n\n".join(by_group(gpu, rows) for gpu, rows in timed if rows)

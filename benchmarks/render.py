@@ -230,6 +230,7 @@ FIGURES: dict[str, Callable[[], str]] = {
     "compiled_decode": layer_figures.compiled_decode,
     "attention": kernel_figures.attention,
     "paged_attention": paged_figures.paged_attention,
+    "fp8_cache": paged_figures.fp8_cache,
     "first_token": kernel_figures.first_token,
     "engines": engine_figures.engines,
     "vllm_headline": vllm_figures.headline,

@@ -73,11 +73,13 @@ def _compressed(weights: str, activations: str) -> dict[str, Any]:
 
 
 _BLOCKS = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+_FP8_CACHE = "Llama, FP8 cache"
 #: The small model in each format, with its `quantization_config`.
 SMALL_FP8 = {
     "Qwen3-MoE, FP8 blocks": ("Qwen3-MoE", _BLOCKS),
     "Qwen3-MoE, FP8 channels": ("Qwen3-MoE", _compressed("channel", "token")),
     "Llama, FP8 static": ("Llama", _compressed("tensor", "tensor")),
+    _FP8_CACHE: ("Llama", {}),
 }
 
 
@@ -107,6 +109,7 @@ def engine_options(scratch: Path, name: str, dtype: str = "bf16") -> dict[str, A
         "max_num_seqs": 64,
         # Engines share the GPU, so each is told its cache's size, and asks for little to be free.
         "kv_cache_memory_bytes": 5 << 30,
+        "kv_cache_dtype": "fp8" if name == _FP8_CACHE else "auto",
         "gpu_memory_utilization": 0.02,
         "compilation_config": {"cudagraph_capture_sizes": [1, 8, 16, 32, 64, 256, 512]},
     }
