@@ -121,8 +121,8 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
                      : __ldcs(static_cast<const uint4*>(job.sorted) + 1LL * rows[i] * units + unit);
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const u32 words[] = {parts[i].x, parts[i].y, parts[i].z, parts[i].w};
+    for (const uint4& part : parts) {
+      const u32 words[] = {part.x, part.y, part.z, part.w};
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
         sums[j] += widen<kElement>(static_cast<u16>(words[j / 2] >> j % 2 * 16));
