@@ -16,7 +16,7 @@ from serving import agreement, models, serve, steps
 
 # Each part's file, and the columns that tell which of its rows a new run replaces.
 PARTS = {
-    "agreement": ("vllm_agreement.csv", itemgetter("vllm", "family")),
+    "agreement": ("vllm_agreement.csv", itemgetter("vllm", "compiled", "family")),
     "steps": ("vllm.csv", itemgetter("model", "dtype")),
     "serve": ("vllm_serve.csv", itemgetter("model")),
 }

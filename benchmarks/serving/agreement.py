@@ -86,4 +86,4 @@ def run(scratch: Path, families: list[str], uncompiled: bool) -> Iterator[dict[s
 
 def _row(family: str, uncompiled: bool) -> dict[str, object]:
     version = importlib.metadata.version("vllm")
-    return {"vllm": version, "compiled": int(not uncompiled), "family": family}
+    return {"vllm": version, "compiled": "0" if uncompiled else "1", "family": family}
