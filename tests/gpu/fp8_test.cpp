@@ -123,8 +123,13 @@ class Fp8 : public OnHopper {
     const Fp8Matrix gate_up(x.experts, 2 * x.width, x.hidden, scheme.weights, 128);
     const Fp8Matrix down(x.experts, x.hidden, x.width, scheme.weights, 128);
     const DeviceMemory tokens = random_array(x.tokens * x.hidden, type);
-    const DeviceMemory weights = random_array(pairs, DataType::fp32);
     Random random(pairs);
+    // The layer rounds after it weights, and the steps before. With these, that is the same.
+    std::vector<float> factors(pairs);
+    for (float& factor : factors) {
+      factor = static_cast<float>(std::pow(-0.5, std::floor(std::log2(random.log_uniform(1, 64)))));
+    }
+    const DeviceMemory weights = uploaded(factors);
     std::vector<std::int32_t> ids(pairs);
     for (std::int32_t& id : ids) id = static_cast<int>(random.log_uniform(1, 1.0 * x.experts)) - 2;
     ids[0] = 0;
@@ -163,15 +168,13 @@ class Fp8 : public OnHopper {
         product(product(uploaded(rows), x.x_quantization, gate_up, x.width, x.hidden),
                 x.gated_quantization, down, x.hidden, x.width);
     const std::vector<double> results = download(last.data(), type, last.bytes() / 2);
-    const std::vector<double> factors = download(weights.data(), DataType::fp32, pairs);
     std::vector<Fp8Matrix::Sum> expected(x.tokens * x.hidden);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const std::int64_t pair = order[i / x.hidden];
       Fp8Matrix::Sum& sum = expected[pair / x.top_k * x.hidden + i % x.hidden];
       sum.value += factors[pair] * results[i];
-      // The layer rounds after it weights, and these steps before.
-      sum.bound +=
-          (type == DataType::bf16 ? 0x1p-7 : 0x1p-10) * std::abs(factors[pair] * results[i]);
+      // The last term is the step between fp16's subnormal numbers.
+      sum.bound += 0x1p-20 * std::abs(factors[pair] * results[i]) + 0x1p-24;
     }
 
     const DeviceMemory out(2 * (x.tokens + 1) * x.hidden);
