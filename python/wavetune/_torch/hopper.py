@@ -15,7 +15,7 @@ from wavetune._torch.checks import ACTIVATIONS
 _Sizes = tuple[int, ...]
 
 _TYPES = {torch.bfloat16: _core.DATA_TYPES["bf16"], torch.float16: _core.DATA_TYPES["fp16"]}
-_FP32 = _core.DATA_TYPES["fp32"]
+FP32_CODE = _core.DATA_TYPES["fp32"]
 # What compiled graphs allocate with. It takes less than half the time of `new_empty`.
 _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 _has_function_mode = torch._C._is_torch_function_mode_enabled
@@ -335,7 +335,7 @@ class Hopper:
             self._stream(self._device), *layer, x.data_ptr(), w_gate_up.data_ptr(),
             w_down.data_ptr(), ids.data_ptr(), weights.data_ptr(), out.data_ptr(),
             workspace.data_ptr(), spare, x.stride()[0], ids.element_size(),
-            _FP32 if float_weights else code,
+            FP32_CODE if float_weights else code,
             address_of(b_gate_up), address_of(b_down), ACTIVATIONS.index(activation), float(alpha),
             float(limit or math.inf), float(up_shift), interleaved, *more,
         )  # fmt: skip

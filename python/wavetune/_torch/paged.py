@@ -11,12 +11,11 @@ import torch
 from wavetune import _core
 from wavetune._core import InputError
 from wavetune._torch import checks, dispatch, paged_plain
-from wavetune._torch.hopper import PICKED, Hopper, address_of, type_code
+from wavetune._torch.hopper import FP32_CODE, PICKED, Hopper, address_of, type_code
 from wavetune._torch.scales import FP8
 
 _HEAD_DIMS = (64, 96, 128, 256)
 _DTYPES = (torch.bfloat16, torch.float16)
-_FP32 = _core.DATA_TYPES["fp32"]
 _LAYER = (
     "type q k_cache v_cache out block_table schedule workspace sinks sinks_type scale soft_cap "
     "block_table_columns block_table_stride pages page_size q_strides.token q_strides.head "
@@ -164,7 +163,7 @@ class PagedPlan:
             q.data_ptr(), k_cache.data_ptr(), v_cache.data_ptr(), out.data_ptr(),
             block_table.data_ptr(), self._schedule.data_ptr(), workspace.data_ptr(),
             address_of(sinks),
-            code if sinks is not None and sinks.dtype is dtype else _FP32,
+            code if sinks is not None and sinks.dtype is dtype else FP32_CODE,
             float(scale or 0), float(soft_cap or 0),
             block_table.shape[1], block_table.stride(0), *k_cache.shape[:2],
             *_strides("q", q), *_strides("out", out),
