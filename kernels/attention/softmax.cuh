@@ -35,10 +35,13 @@ __device__ inline void mask(Scores& scores, int half, int last_seen) {
   }
 }
 
-/// Turns a row's scores into weights. Returns the factor for the row's sums so far.
-__device__ inline float weigh(Scores& scores, int half, RowState& row, float scale) {
-  // The level moves only when a weight would pass 2^kSlack, so most steps need not rescale.
-  constexpr float kSlack = 6;
+/// With this much, most steps need not rescale.
+constexpr float kSlack = 6;
+
+/// Turns a row's scores into weights. Returns the factor for the row's sums so far. The level moves
+/// only when a weight would pass 2^slack.
+__device__ inline float weigh(Scores& scores, int half, RowState& row, float scale,
+                              float slack = kSlack) {
   // In two chains each, as one would wait on its own latency.
   float tops[2] = {scores.d[element_of(half, 0)], scores.d[element_of(half, 1)]};
 #pragma unroll
@@ -49,7 +52,7 @@ __device__ inline float weigh(Scores& scores, int half, RowState& row, float sca
   top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
   top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2)) * scale;
 
-  const float level = top > row.level + kSlack ? top : row.level;
+  const float level = top > row.level + slack ? top : row.level;
   const float factor = power_of_2(row.level - level);
   float weights[2] = {row.weight * factor, 0};
 #pragma unroll

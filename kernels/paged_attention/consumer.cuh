@@ -159,9 +159,11 @@ class Consumer {
     cap_and_mask(scores_, problem_, tile_, warp_, key_scale_);
     const float scale = problem_.scale * (problem_.cap_scale != 0 ? 1 : key_scale_);
     tile_.last_seen += BLOCK_N;
+    // Decodes have time to rescale. Their weights then round as FlashAttention's do.
+    constexpr float kSlack = kConsumers == 1 ? 0 : attention_kernel::kSlack;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      factors_[half] = weigh(scores_, half, rows_[half], scale);
+      factors_[half] = weigh(scores_, half, rows_[half], scale, kSlack);
     }
     scores_.pin();
   }

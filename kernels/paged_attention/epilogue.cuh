@@ -22,6 +22,23 @@ __device__ inline void transpose_words(u32 (&words)[4]) {
   }
 }
 
+/// Where a column of the sums is in a row of the results.
+__device__ constexpr int feature_of(int column) {
+  return first_feature(column / kBoxK) + column % kBoxK;
+}
+
+/// In fp32, so that a tile that is cut is rounded no more often than a whole one.
+__device__ inline void store_part(const Output& sums, int half, float factor, bool wanted,
+                                  float* row) {
+  row += lane_index() % 4 * 2LL;
+#pragma unroll
+  for (int column = 0; column < HEAD_DIM; column += 8) {
+    const float* const pair = &sums.d[column / 2 + half * 2];
+    store_if(wanted, row + feature_of(column),
+             uint2{__float_as_uint(pair[0] * factor), __float_as_uint(pair[1] * factor)});
+  }
+}
+
 /// Shuffles make each store 16 bytes wide, which leaves all shared memory to the stages.
 template <Element Type>
 __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
@@ -32,13 +49,14 @@ __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
     const int row = row_of(warp, half);
     const float weight = rows[half].total_weight();
     const float inverse = inverse_or_zero(weight) * cache_scale(problem.v_scale);
-    u16* first = static_cast<u16*>(problem.out) + problem.offset_of(to.first_token, to.head, row);
     if (to.slot != kWhole) {
       const int index = to.slot * BLOCK_M + row;
-      first = static_cast<u16*>(problem.part_rows) + index * 1LL * HEAD_DIM;
+      store_part(sums, half, inverse, row < to.rows, problem.part_rows + index * 1LL * HEAD_DIM);
       // All four lanes store the same value, and a slot has room for rows that are not in use.
       problem.part_weights[index] = rows[half].level + log_2(weight);
+      continue;
     }
+    u16* first = static_cast<u16*>(problem.out) + problem.offset_of(to.first_token, to.head, row);
     first += lane_index() % 4 * 8LL;
 #pragma unroll
     for (int column = 0; column < HEAD_DIM; column += 32) {
@@ -49,8 +67,7 @@ __device__ inline void store_rows(const Output& sums, const RowState (&rows)[2],
         words[i] = pack<Type>(pair[0] * inverse, pair[1] * inverse);
       }
       transpose_words(words);
-      store_if(row < to.rows, first + first_feature(column / kBoxK) + column % kBoxK,
-               {words[0], words[1], words[2], words[3]});
+      store_if(row < to.rows, first + feature_of(column), {words[0], words[1], words[2], words[3]});
     }
   }
 }

@@ -120,7 +120,7 @@ struct Results {
   long long out_token_stride;
   long long out_head_stride;
   /// By slot and row: a part's result as if it were the whole, and log2 of its weight.
-  void* part_rows;
+  float* part_rows;
   float* part_weights;
   int pack;
   /// 65536 / pack, rounded up.

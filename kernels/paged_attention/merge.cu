@@ -21,25 +21,22 @@ __device__ inline float across_lanes(float value, int bits, const Join& join) {
   return value;
 }
 
-/// The sum of shares[i] * units[i], over this lane and its neighbours. A unit is eight features.
+/// The sum of shares[i] * units[i], over this lane and its neighbours. A unit is four features.
 template <int Parts>
-__device__ inline uint4 mix(const float (&shares)[Parts], const uint4 (&units)[Parts], int bits) {
-  float sums[8] = {};
+__device__ inline uint2 mix(const float (&shares)[Parts], const float4 (&units)[Parts], int bits) {
+  float sums[4] = {};
 #pragma unroll
   for (int part = 0; part < Parts; ++part) {
-    const u32 pairs[4] = {units[part].x, units[part].y, units[part].z, units[part].w};
+    const float features[4] = {units[part].x, units[part].y, units[part].z, units[part].w};
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      sums[i] += shares[part] * widen<kElement>(static_cast<u16>(pairs[i / 2] >> i % 2 * 16));
-    }
+    for (int i = 0; i < 4; ++i) sums[i] += shares[part] * features[i];
   }
 #pragma unroll 1
   for (int bit = 0; bit < bits; ++bit) {
 #pragma unroll
     for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, 1 << bit);
   }
-  return {pack<kElement>(sums[0], sums[1]), pack<kElement>(sums[2], sums[3]),
-          pack<kElement>(sums[4], sums[5]), pack<kElement>(sums[6], sums[7])};
+  return {pack<kElement>(sums[0], sums[1]), pack<kElement>(sums[2], sums[3])};
 }
 
 /// The time goes into waiting for L2, so a thread loads all that it needs at once: `Units` of one
@@ -49,7 +46,7 @@ __device__ inline void merge(const Results& results, const Job& job, int block_m
   int bits = 0;
   while (Units == 1 && Parts << bits < job.parts) ++bits;
   const int way = lane_index() & ((1 << bits) - 1);
-  const u32 row_tasks = head_dim / (8 * Units);
+  const u32 row_tasks = head_dim / (4 * Units);
   const u32 tasks = job.tokens * results.pack * row_tasks;
   // Warps are dealt to the blocks in turn, so that a few rows with many parts use many SMs.
   const u32 blocks = job.parts * gridDim.y;
@@ -63,19 +60,19 @@ __device__ inline void merge(const Results& results, const Job& job, int block_m
     const int row = static_cast<int>(min(task, tasks - 1) / row_tasks);
     const u32 column = task % row_tasks;
     float shares[Parts];
-    uint4 units[Units][Parts];
+    float4 units[Units][Parts];
     float level = -1e30F;
 #pragma unroll
     for (int i = 0; i < Parts; ++i) {
       const int part = way + (i << bits);
       const int index = slot_of(job.first_block, part) * block_m + row;
-      const uint4* const from =
-          static_cast<const uint4*>(results.part_rows) + (index * row_tasks * Units + column);
+      const float4* const from =
+          reinterpret_cast<const float4*>(results.part_rows) + (index * row_tasks * Units + column);
       shares[i] = part < job.parts ? results.part_weights[index] : minus_infinity();
 #pragma unroll
       for (u32 unit = 0; unit < Units; ++unit) {
         const u32 offset = unit * row_tasks;
-        units[unit][i] = part < job.parts ? from[offset] : uint4{};
+        units[unit][i] = part < job.parts ? from[offset] : float4{};
       }
     }
 
@@ -97,9 +94,9 @@ __device__ inline void merge(const Results& results, const Job& job, int block_m
         static_cast<u16*>(results.out) + results.offset_of(job.first_token, job.head, row);
 #pragma unroll
     for (u32 unit = 0; unit < Units; ++unit) {
-      const uint4 merged = mix(shares, units[unit], bits);
+      const uint2 merged = mix(shares, units[unit], bits);
       if (way == 0 && task < tasks)
-        reinterpret_cast<uint4*>(to)[unit * row_tasks + column] = merged;
+        reinterpret_cast<uint2*>(to)[unit * row_tasks + column] = merged;
     }
   }
 }

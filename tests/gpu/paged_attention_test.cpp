@@ -37,8 +37,6 @@ TEST_F(OnHopper, PagedAttentionOnPackedArraysMatchesTheHost) {
                  schedule.data(), workspace.data()},
                 stream);
   });
-  for (const DeviceMemory* memory : {&out, &schedule, &workspace}) poison_now(*memory);
-  replay();
 
   const auto in_order = [&](const DeviceMemory& cache) {
     std::vector<double> all;
@@ -49,11 +47,21 @@ TEST_F(OnHopper, PagedAttentionOnPackedArraysMatchesTheHost) {
     }
     return all;
   };
-  std::vector<double> expected(kQueries * 128);
-  attend_on_host(download(q.data(), DataType::bf16, kQueries * 128).data(), in_order(k).data(),
-                 in_order(v).data(), expected.data(), {1, 1, 1, kQueries, kKeys, 128, true});
-  EXPECT_THAT(download(out.data(), DataType::bf16, kQueries * 128),
-              testing::Pointwise(testing::DoubleNear(0x1p-8), expected));
+  const auto expect_near = [&](double absolute, double relative) {
+    for (const DeviceMemory* memory : {&out, &schedule, &workspace}) poison_now(*memory);
+    replay();
+    std::vector<double> expected(kQueries * 128);
+    attend_on_host(download(q.data(), DataType::bf16, kQueries * 128).data(), in_order(k).data(),
+                   in_order(v).data(), expected.data(), {1, 1, 1, kQueries, kKeys, 128, true});
+    const std::vector<double> got = download(out.data(), DataType::bf16, kQueries * 128);
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      ASSERT_NEAR(got[i], expected[i], absolute + relative * std::abs(expected[i])) << i;
+    }
+  };
+  expect_near(0x1p-8, 0);
+  // Now every weight is 1. The tile is cut into parts, and yet only its result may be rounded.
+  upload(q.data(), DataType::bf16, std::vector<double>(kQueries * 128));
+  expect_near(0x1p-20, 0x1p-8);
 }
 
 TEST_F(OnHopper, TheTunerAdmitsEveryPagedAttentionConfig) {

@@ -72,7 +72,7 @@ paged_kernel::Costs costs_of(const PagedVariant& variant, int cache_bytes) {
           .fetch = scaled(130 * cache_bytes, variant.block_n, variant.head_dim),
           .tile = 30,
           .tile_slab = scaled(90, 128, variant.head_dim),
-          .cutting = 200 + scaled(400, variant.block_m, variant.head_dim)};
+          .cutting = 200 + scaled(600, variant.block_m, variant.head_dim)};
 }
 
 TensorMap cache_map(const void* data, CacheStrides given, const PagedBatch& batch,
@@ -182,7 +182,7 @@ std::int64_t PagedLaunch::schedule_bytes() const {
 }
 
 std::int64_t PagedLaunch::workspace_bytes() const {
-  return slot_rows() * (batch_.head_dim * 2 + 4);
+  return slot_rows() * (batch_.head_dim + 1) * 4;
 }
 
 paged_kernel::Batch PagedLaunch::scheduling(const std::int32_t* query_starts,
@@ -203,9 +203,8 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
       .out = x.out,
       .out_token_stride = out.token,
       .out_head_stride = out.head,
-      .part_rows = x.workspace,
-      .part_weights = reinterpret_cast<float*>(static_cast<std::byte*>(x.workspace) +
-                                               slot_rows() * batch_.head_dim * 2),
+      .part_rows = static_cast<float*>(x.workspace),
+      .part_weights = static_cast<float*>(x.workspace) + slot_rows() * batch_.head_dim,
       .pack = scheduling_.pack,
       .per_pack = static_cast<int>(ceil_div(1 << 16, scheduling_.pack))};
 
