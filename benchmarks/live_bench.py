@@ -40,23 +40,24 @@ def rows(workload: str, outcomes: dict[str, Outcome]) -> Iterator[dict[str, obje
         cases = [
             (site, str(n)) for site in sites for n in UNSEEN if str(n) in best[site]["times_us"]
         ]
-        times_us = [best[site]["times_us"][length] for site, length in cases]
-        oracle_us = [min(each.values()) for each in times_us]
         row: dict[str, object] = {"package": package, "kernel": kernel, "workload": workload}
         row["configs"] = best[sites[0]]["configs"]
         ours = outcomes["wavetune"][sites[0]]
         for name in TUNERS:
             outcome = outcomes[name]
-            picks = [outcome[site]["picks"][length] for site, length in cases]
-            picks_us = [each[pick] for each, pick in zip(times_us, picks, strict=True)]
             lost_s = sum(outcome[site]["total_s"] - best[site]["total_s"] for site in sites)
-            row |= {
-                f"{name}_lost_s": f"{lost_s:.3f}",
-                f"{name}_us": f"{statistics.geometric_mean(picks_us):.2f}",
-                f"{name}_worst": f"{max(map(operator.truediv, picks_us, oracle_us)):.3f}",
-                f"{name}_host_us": f"{ours['host_us'][name]:.1f}",
-            }
-        row["oracle_us"] = f"{statistics.geometric_mean(oracle_us):.2f}"
+            row[f"{name}_lost_s"] = f"{lost_s:.3f}"
+            row[f"{name}_host_us"] = f"{ours['host_us'][name]:.1f}"
+        for cache in "", "warm_":
+            times_us = [best[site][f"{cache}times_us"][length] for site, length in cases]
+            oracle_us = [min(each.values()) for each in times_us]
+            for name in TUNERS:
+                picks = [outcomes[name][site]["picks"][length] for site, length in cases]
+                picks_us = [each[pick] for each, pick in zip(times_us, picks, strict=True)]
+                worst = max(map(operator.truediv, picks_us, oracle_us))
+                row[f"{cache}{name}_us"] = f"{statistics.geometric_mean(picks_us):.3f}"
+                row[f"{cache}{name}_worst"] = f"{worst:.3f}"
+            row[f"{cache}oracle_us"] = f"{statistics.geometric_mean(oracle_us):.3f}"
         yield row | {
             "wavetune_new_size_host_us": f"{statistics.median(ours['new_size_host_us']):.1f}",
             "wavetune_served_s": f"{ours['served_s']:.0f}",

@@ -27,12 +27,17 @@ from wavetune._triton.live.background import background
 from wavetune._triton.live.launcher import triton_key
 from wavetune._triton.runs import Run, build_all
 from wavetune._triton.runtime import current_runtime
+from wavetune._triton.timers import EventTimer, Timer
 
 UNSEEN = [23, 90, 333, 700, 1500, 2900, 5001, 7777]
 SEARCHED = [2**power for power in range(4, 14)]
 HOST_TOKENS, HOST_CALLS = 256, 101
 # A search times all configs, and then afresh the leaders, which were partly lucky.
-ROUGH_ROUNDS, LEADERS, PRECISE_ROUNDS = 3, 4, 15
+ROUGH_ROUNDS, LEADERS, PRECISE_ROUNDS = 5, 6, 15
+# After a flush, a short kernel's timings spread by 10%. Picks are scored to within 1%.
+SCORING_ROUNDS = 61
+# In place of a flush, this keeps the GPU behind the host.
+SPIN_CYCLES = 200_000
 # A kernel that hangs would keep the GPU from all other workloads.
 LONGEST_TURN_S = 30
 
@@ -49,6 +54,17 @@ class Call(NamedTuple):
 
     def arguments(self) -> Arguments:
         return dict(zip(self.tuner.arg_names, self.args, strict=False)) | self.kwargs
+
+
+def leaders_us(timer: Timer, runs: dict[Any, Run], picked: list[Any]) -> dict[Any, float]:
+    """The times of the fastest configs, and of the picked ones."""
+
+    def times_us(configs: Collection[Any], rounds: int) -> dict[Any, float]:
+        return dict(zip(configs, timer.median_us([runs[c] for c in configs], rounds), strict=True))
+
+    rough = times_us(runs, ROUGH_ROUNDS)
+    leaders = sorted(rough, key=rough.__getitem__)[:LEADERS]
+    return times_us(dict.fromkeys(leaders + picked), SCORING_ROUNDS if picked else PRECISE_ROUNDS)
 
 
 class Turns:
@@ -107,7 +123,8 @@ class Worker:
         if install:
             wavetune.install()
             self._runs["wavetune"] = triton.runtime.Autotuner.run
-        self._synchronize = triton.runtime.driver.active.get_device_interface().synchronize
+        self._api = triton.runtime.driver.active.get_device_interface()
+        self._synchronize = self._api.synchronize
         self._runtime = current_runtime(interpreted=False)
         self.gpu = self._runtime.device.name
         self._turns = turns = Turns(lock, self._synchronize)
@@ -208,13 +225,11 @@ class Worker:
 
     def with_best_configs(self, calls: int, tuners: list[Outcome]) -> Outcome:
         """Adds the times of the leaders and of the tuners' picks, by length and config."""
-        timer = self._runtime.timer()
+        flushed = self._runtime.timer()
+        warm = EventTimer(self._api, functools.partial(self._api._sleep, SPIN_CYCLES))
         # By site and length.
         best: dict[str, dict[int, Any]] = defaultdict(dict)
-        searched: Outcome = defaultdict(lambda: {"times_us": {}})
-
-        def times_us(runs: dict[Any, Run], rounds: int) -> dict[Any, float]:
-            return dict(zip(runs, timer.median_us([*runs.values()], rounds), strict=True))
+        searched: Outcome = defaultdict(lambda: {"times_us": {}, "warm_times_us": {}})
 
         def search(call: Call) -> None:
             tuner, length = call.tuner, str(call.tokens)
@@ -227,14 +242,14 @@ class Worker:
             binaries: dict[Any, Any] = {}
             with self._turns.given_up():
                 build_all(runs, self._runtime, 120, lambda c, b: binaries.update({c: b}) is None)
-            rough = times_us(
-                {c: r for c, r in runs.items() if not binaries[c].failure}, ROUGH_ROUNDS
-            )
-            leaders = sorted(rough, key=rough.__getitem__)[:LEADERS]
-            precise = times_us({c: runs[c] for c in (*leaders, *picked)}, PRECISE_ROUNDS)
+            runs = {c: run for c, run in runs.items() if not binaries[c].failure}
+            precise = leaders_us(flushed, runs, picked)
             best[call.site][call.tokens] = min(precise, key=precise.__getitem__)
-            searched[call.site]["times_us"][length] = {str(c): us for c, us in precise.items()}
             searched[call.site]["configs"] = len(tuner.configs)
+            if picked:
+                both = {"times_us": precise, "warm_times_us": leaders_us(warm, runs, picked)}
+                for name, times_us in both.items():
+                    searched[call.site][name][length] = {str(c): us for c, us in times_us.items()}
 
         def bare(call: Call) -> Callable[[], object]:
             known = best[call.site]

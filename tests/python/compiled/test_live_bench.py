@@ -50,7 +50,8 @@ def test_a_failure_loses_nothing_else_and_a_rerun_does_only_what_is_missing(
     (row,) = csv.DictReader(output.read_text().splitlines())
     best_us = [min(latency_us(m, 32, 16, h) for h in (16, 64, 256)) for m in live_bench.UNSEEN]
     assert (row["package"], row["kernel"], row["configs"]) == ("toy_kernel", "toy", "3")
-    assert float(row["oracle_us"]) == pytest.approx(statistics.geometric_mean(best_us), 1e-3)
+    for column in "oracle_us", "warm_oracle_us":
+        assert float(row[column]) == pytest.approx(statistics.geometric_mean(best_us), 1e-3)
 
     written = output.read_text()
     output.unlink()
