@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kLeastBudget = 1000;
 constexpr std::size_t kBudgetForEachConfig = 10;
 /// A config is tried while it is expected to gain this share of a call's time.
-constexpr double kLeastGain = 0.004;
+constexpr double kLeastGain = 0.008;
 /// The whole fit is made again each time that the timings have grown by this factor.
 constexpr double kRefitGrowth = 1.6;
 /// The standard deviation of what a prior says of a config, beside the best one.
