@@ -71,10 +71,14 @@ def agreement() -> str:
                 for way in ("triton", "wavetune")
             )
             engine = row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled")
-            yield engine, row["family"], row.get("positions", ""), *gaps
+            ratio = f"{row['ratio']} ± {row['ratio_error']}" if row.get("ratio") else ""
+            errors = (row.get(f"{way}_from_fp16") for way in ("stock", "triton", "wavetune"))
+            from_fp16 = " / ".join(filter(None, errors))
+            yield engine, row["family"], row.get("positions", ""), *gaps, ratio, from_fp16
 
     header = ["vLLM", "model", "positions"]
     header += ["Triton attention, mean / most", "WaveTune, mean / most"]
+    header += ["ratio of the means", "from fp16: stock / Triton attention / WaveTune"]
     return _for_each_gpu("vllm_agreement", header, lines)
 
 
