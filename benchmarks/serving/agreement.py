@@ -59,7 +59,7 @@ def _gaps(found: Rounds, reference: Rounds) -> list[list[float]]:
     ]
 
 
-def compare(found: dict[str, Rounds]) -> dict[str, object]:
+def _compare(found: dict[str, Rounds]) -> dict[str, object]:
     """Ours and Triton attention with stock, and all three with a run in fp16 if there is one."""
     row: dict[str, object] = {"positions": sum(map(len, found["stock"]))}
     means = {}
@@ -73,9 +73,10 @@ def compare(found: dict[str, Rounds]) -> dict[str, object]:
     rest = [a - ratio * b for a, b in zip(means["wavetune"], means["triton"], strict=True)]
     error = statistics.stdev(rest) * len(rest) ** 0.5 / sum(means["triton"])
     row |= {"ratio": f"{ratio:.3f}", "ratio_error": f"{error:.3f}"}
-    for way in ("stock", "triton", "wavetune") if "fp16" in found else ():
-        mean = statistics.fmean(map(statistics.fmean, _gaps(found[way], found["fp16"])))
-        row[f"{way}_from_fp16"] = f"{mean:.5f}"
+    if "fp16" in found:
+        for way in "stock", "triton", "wavetune":
+            mean = statistics.fmean(map(statistics.fmean, _gaps(found[way], found["fp16"])))
+            row[f"{way}_from_fp16"] = f"{mean:.5f}"
     return row
 
 
@@ -115,7 +116,7 @@ def run(scratch: Path, families: list[str], uncompiled: bool) -> Iterator[dict[s
             yield (
                 _row(family, uncompiled)
                 | {"cached_tokens": found["wavetune"][1]}
-                | compare({way: rounds for way, (rounds, _) in found.items()})
+                | _compare({way: rounds for way, (rounds, _) in found.items()})
             )
 
 

@@ -69,6 +69,6 @@ class RandomWorker(Worker):
                 std = 2.0
             elif "embed" in name:
                 std = embedding_std or std
-            # A model of a wider dtype gets the same values.
+            # So that a run in fp16 has the same weights.
             drawn = torch.empty_like(parameter.data, dtype=torch.bfloat16)
             parameter.data.copy_(drawn.normal_(0, std, generator=generator))
