@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include <numbers>
 
 #include "base/fail.hpp"
@@ -255,9 +256,13 @@ void PagedLaunch::attend(const CompiledKernel& kernel, const CompiledKernel& mer
                 cache_map(x.k_cache, x.k_strides, batch_, x, box_tokens),
                 cache_map(x.v_cache, x.v_strides, batch_, x, box_tokens), problem);
 
-  // The merge's blocks crowd onto the first SMs that are free. Two for each slot, the most that the
-  // GPU holds at once, spread the work of large tiles.
-  const unsigned layers = variant_.block_m > sm90::kSlabRows ? 2 : 1;
+  // Each pass of the merge waits for L2, so a slot gets blocks in proportion to its rows. Those of
+  // an empty slot end at once.
+  constexpr int kFeaturesPerBlock = 4096;
+  const std::int64_t rows =
+      std::clamp<std::int64_t>(batch_.max_q_len, 1, scheduling_.tile_tokens) * scheduling_.pack;
+  const auto layers =
+      static_cast<unsigned>(ceil_div(rows * std::min(variant_.head_dim, 128), kFeaturesPerBlock));
   merge.launch({2 * blocks, layers}, stream, results,
                problem.jobs + paged_kernel::job_of_slot(scheduling_.blocks, 0), variant_.block_m,
                variant_.head_dim);
