@@ -173,8 +173,8 @@ class Fp8 : public OnHopper {
       const std::int64_t pair = order[i / x.hidden];
       Fp8Matrix::Sum& sum = expected[pair / x.top_k * x.hidden + i % x.hidden];
       sum.value += factors[pair] * results[i];
-      // The last term is the step between fp16's subnormal numbers.
-      sum.bound += 0x1p-20 * std::abs(factors[pair] * results[i]) + 0x1p-24;
+      const double subnormal_step = type == DataType::fp16 ? 0x1p-24 : 0;
+      sum.bound += 0x1p-20 * std::abs(factors[pair] * results[i]) + subnormal_step;
     }
 
     const DeviceMemory out(2 * (x.tokens + 1) * x.hidden);
