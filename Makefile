@@ -11,7 +11,7 @@ PYTHON ?= python3
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test test-cpp bench bench-model bench-selection bench-triton bench-engine bench-vllm \
-  bench-live bench-live-tests bench-decode bench-paged bench-moe bench-gemm_fp8 sanitize fuzz races lint format setup configure configure-python wheel install clean
+  bench-sglang bench-live bench-live-tests bench-decode bench-paged bench-moe bench-gemm_fp8 sanitize fuzz races lint format setup configure configure-python wheel install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target wavetune wavetune_cli
@@ -66,8 +66,8 @@ bench-engine: configure-python
 	  --command $(BUILD)/wavetune $(ARGS)
 	python3 benchmarks/render.py
 
-# PYTHON must have vLLM.
-bench-vllm bench-paged bench-moe bench-gemm_fp8: setup
+# PYTHON must have vLLM, or for the first SGLang.
+bench-sglang bench-vllm bench-paged bench-moe bench-gemm_fp8: setup
 	cmake -S . -B $(BUILD)/vllm -DWAVETUNE_PYTHON=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
 	  $(CMAKE_FLAGS) --log-level=WARNING
 	cmake --build $(BUILD)/vllm -j $(JOBS) --target wavetune_python

@@ -15,7 +15,7 @@ import kernel_figures
 import layer_figures
 import live_figures
 import paged_figures
-import vllm_figures
+import serving_figures
 from result_files import RESULTS, ROOT, Row, decision_times, gpus, mean_ratio, ratios, read, table
 
 NOT_MEASURED = "There is no figure for today's kernels yet."
@@ -233,10 +233,12 @@ FIGURES: dict[str, Callable[[], str]] = {
     "fp8_cache": paged_figures.fp8_cache,
     "first_token": kernel_figures.first_token,
     "engines": engine_figures.engines,
-    "vllm_headline": vllm_figures.headline,
-    "vllm": vllm_figures.steps,
-    "vllm_serve": vllm_figures.serve,
-    "vllm_agreement": vllm_figures.agreement,
+    "vllm_headline": serving_figures.headline,
+    "vllm": lambda: serving_figures.steps("vllm"),
+    "vllm_serve": serving_figures.serve,
+    "vllm_agreement": lambda: serving_figures.agreement("vllm", "fp16"),
+    "sglang": lambda: serving_figures.steps("sglang"),
+    "sglang_agreement": lambda: serving_figures.agreement("sglang", "fp32"),
     "triton": triton,
     "live": live_figures.live,
     "timer": timer,

@@ -40,6 +40,19 @@ def write_as_they_come(path: Path, rows: Iterable[Mapping[str, object]]) -> None
         write_rows(path, so_far)
 
 
+def replace_rows(
+    path: Path, rows: Iterable[Mapping[str, object]], key: Callable[[Mapping[str, object]], object]
+) -> None:
+    """Writes each row as it comes, and keeps the file's rows whose key none of them has."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    old, new = read(path.resolve()), []
+    for row in rows:
+        print(row, flush=True)
+        new.append(row)
+        old = [kept for kept in old if key(kept) != key(row)]
+        write_rows(path, [*old, *new])
+
+
 def decision_times(folder: Path) -> dict[str, float]:
     return {row["benchmark"]: float(row["time_ns"]) for row in read(folder / "decisions.csv")}
 

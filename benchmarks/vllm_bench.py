@@ -11,7 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 
 import torch
-from result_files import RESULTS, gpu_folder_name, read, write_rows
+from result_files import RESULTS, gpu_folder_name, replace_rows
 from serving import agreement, models, serve, steps
 
 # Each part's file, and the columns that tell which of its rows a new run replaces.
@@ -47,7 +47,6 @@ def main() -> None:
     if options.dtype != "bf16" and "serve" in options.parts:
         parser.error("the part `serve` runs only in bf16")
     results = options.output or RESULTS / gpu_folder_name(torch.cuda.get_device_name())
-    results.mkdir(parents=True, exist_ok=True)
 
     os.environ.update(models.OFFLINE)
     # The servers' workers import `serving` too.
@@ -61,13 +60,7 @@ def main() -> None:
         }
         for part in options.parts:
             name, key = PARTS[part]
-            path = results.resolve() / name
-            old, new = read(path), []
-            for row in runs[part]:
-                print(row, flush=True)
-                new.append(row)
-                old = [kept for kept in old if key(kept) != key(row)]
-                write_rows(path, [*old, *new])
+            replace_rows(results / name, runs[part], key)
 
 
 if __name__ == "__main__":

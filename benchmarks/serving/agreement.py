@@ -1,13 +1,15 @@
-"""How far log-probabilities are from stock vLLM's: ours, and those of its Triton attention."""
+"""How far log-probabilities are from a stock engine's: ours, and those of its Triton attention."""
 
 import importlib.metadata
 import random
 import statistics
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from serving import models
 from serving.engine import Engine
@@ -19,26 +21,36 @@ WITH_EXPERTS = ("Qwen3-MoE", "gpt-oss")
 ROUNDS, ROUNDS_WITH_EXPERTS = 16, 100
 
 
+class Request(NamedTuple):
+    prompt: list[int]
+    new: int
+    #: It makes all engines go on with the same token.
+    bias: dict[int, float]
+
+
+def requests(count: int) -> Iterator[list[Request]]:
+    """For each round. Half of them share a prefix."""
+    words = random.Random(0)
+    prefix = words.choices(range(3, 1024), k=330)
+
+    def draw(number: int) -> Request:
+        own = words.choices(range(3, 1024), k=round(2 ** words.uniform(0, 11)))
+        new = words.randint(4, 24)
+        return Request(prefix * (number % 2) + own, new, {words.randrange(3, 1024): 100.0})
+
+    return ([*map(draw, range(20))] for _ in range(count))
+
+
 def generate(llm: Any, count: int) -> tuple[Rounds, int]:
     """Also gives how many tokens came from the prefix cache."""
     from vllm import SamplingParams
 
-    words = random.Random(0)
-    prefix = words.choices(range(3, 1024), k=330)
     rounds: Rounds = []
     cached = 0
-    for _ in range(count):
-        prompts, sampling = [], []
-        for number in range(20):
-            own = words.choices(range(3, 1024), k=round(2 ** words.uniform(0, 11)))
-            prompts.append({"prompt_token_ids": prefix * (number % 2) + own})
-            # The bias makes all engines go on with the same token. It is not in what they report.
-            sampling.append(
-                SamplingParams(
-                    max_tokens=words.randint(4, 24), temperature=0, logprobs=20, detokenize=False,
-                    logit_bias={words.randrange(3, 1024): 100.0},
-                )
-            )  # fmt: skip
+    greedy = partial(SamplingParams, temperature=0, logprobs=20, detokenize=False)
+    for batch in requests(count):
+        prompts = [{"prompt_token_ids": request.prompt} for request in batch]
+        sampling = [greedy(max_tokens=request.new, logit_bias=request.bias) for request in batch]
         rounds.append([])
         for result in llm.generate(prompts, sampling, use_tqdm=False):
             cached += result.num_cached_tokens
@@ -60,7 +72,7 @@ def _gaps(found: Rounds, reference: Rounds) -> list[list[float]]:
 
 
 def _compare(found: dict[str, Rounds]) -> dict[str, object]:
-    """Ours and Triton attention with stock, and all three with a run in fp16 if there is one."""
+    """Ours and Triton attention with stock, and all three with a finer run if there is one."""
     row: dict[str, object] = {"positions": sum(map(len, found["stock"]))}
     means = {}
     for way in "triton", "wavetune":
@@ -73,11 +85,20 @@ def _compare(found: dict[str, Rounds]) -> dict[str, object]:
     rest = [a - ratio * b for a, b in zip(means["wavetune"], means["triton"], strict=True)]
     error = statistics.stdev(rest) * len(rest) ** 0.5 / sum(means["triton"])
     row |= {"ratio": f"{ratio:.3f}", "ratio_error": f"{error:.3f}"}
-    if "fp16" in found:
+    for finer in found.keys() & {"fp16", "fp32"}:
         for way in "stock", "triton", "wavetune":
-            mean = statistics.fmean(map(statistics.fmean, _gaps(found[way], found["fp16"])))
-            row[f"{way}_from_fp16"] = f"{mean:.5f}"
+            mean = statistics.fmean(map(statistics.fmean, _gaps(found[way], found[finer])))
+            row[f"{way}_from_{finer}"] = f"{mean:.5f}"
     return row
+
+
+def score(jobs: dict[str, Future[Any]]) -> dict[str, object]:
+    """One family's row, from what `generate` gives in each way."""
+    if errors := [error for job in jobs.values() if (error := job.exception())]:
+        traceback.print_exception(errors[0])
+        return {"error": repr(errors[0])[:200]}
+    found = {way: job.result()[0] for way, job in jobs.items()}
+    return {"cached_tokens": jobs["wavetune"].result()[1]} | _compare(found)
 
 
 def _ways(family: str) -> dict[str, tuple[dict[str, str], dict[str, str]]]:
@@ -102,22 +123,16 @@ def run(scratch: Path, families: list[str], uncompiled: bool) -> Iterator[dict[s
         for family in families:
             options = models.engine_options(scratch, family) | small
             options["compilation_config"] = compilation
-            engines = [Engine(setting, options | own) for setting, own in _ways(family).values()]
+            engines = {way: Engine(env, options | own) for way, (env, own) in _ways(family).items()}
             count = ROUNDS_WITH_EXPERTS if family in WITH_EXPERTS else ROUNDS
-            jobs[family] = [
-                (e.started, stack.enter_context(e).submit(generate, count)) for e in engines
-            ]
-        for family, futures in jobs.items():
-            if errors := [error for pair in futures for job in pair if (error := job.exception())]:
-                traceback.print_exception(errors[0])
-                yield _row(family, uncompiled) | {"error": repr(errors[0])[:200]}
-                continue
-            found = dict(zip(_ways(family), (job.result() for _, job in futures), strict=True))
-            yield (
-                _row(family, uncompiled)
-                | {"cached_tokens": found["wavetune"][1]}
-                | _compare({way: rounds for way, (rounds, _) in found.items()})
-            )
+            jobs[family] = {
+                way: (engine.started, stack.enter_context(engine).submit(generate, count))
+                for way, engine in engines.items()
+            }
+        for family, ways in jobs.items():
+            # A failed start says more than the call that followed it.
+            ends = {way: start if start.exception() else job for way, (start, job) in ways.items()}
+            yield _row(family, uncompiled) | score(ends)
 
 
 def _row(family: str, uncompiled: bool) -> dict[str, object]:

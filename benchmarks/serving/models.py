@@ -1,4 +1,4 @@
-"""The models' sizes, and how vLLM is started on them with no download."""
+"""The models' sizes, and how an engine is started on them with no download."""
 
 import json
 from pathlib import Path
@@ -55,9 +55,14 @@ SMALL = {
         moe_intermediate_size=256, norm_topk_prob=True,
     ),
     "Mistral": _small("Mistral", "mistral", 128, sliding_window=200),
-    "Gemma-2": _small("Gemma2", "gemma2", 256, sliding_window=200, attn_logit_softcapping=2.0),
+    "Gemma-2": _small(
+        "Gemma2", "gemma2", 256, sliding_window=200, attn_logit_softcapping=2.0,
+        hidden_act="gelu_pytorch_tanh",
+    ),
     "Phi-3": _small("Phi3", "phi3", 96, num_key_value_heads=8),
-    "gpt-oss": _small("GptOss", "gpt_oss", 64, num_local_experts=8, sliding_window=128),
+    "gpt-oss": _small(
+        "GptOss", "gpt_oss", 64, num_local_experts=8, sliding_window=128, swiglu_limit=7.0
+    ),
 }  # fmt: skip
 
 
@@ -94,14 +99,19 @@ def _config(name: str, dtype: str) -> dict[str, Any]:
     return config | {"quantization_config": scheme | {key: ["lm_head", *routers]}}
 
 
-def engine_options(scratch: Path, name: str, dtype: str = "bf16") -> dict[str, Any]:
-    """As `vllm.LLM` takes them. Writes the model's folder."""
+def write_config(scratch: Path, name: str, dtype: str = "bf16") -> Path:
+    """Returns the model's folder."""
     common: dict[str, Any] = {"torch_dtype": "bfloat16", "max_position_embeddings": 16384}
     common |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     (scratch / name).mkdir(exist_ok=True)
     (scratch / name / "config.json").write_text(json.dumps(common | _config(name, dtype)))
+    return scratch / name
+
+
+def engine_options(scratch: Path, name: str, dtype: str = "bf16") -> dict[str, Any]:
+    """As `vllm.LLM` takes them."""
     return {
-        "model": str(scratch / name),
+        "model": str(write_config(scratch, name, dtype)),
         "load_format": "dummy",
         "worker_cls": "serving.worker.RandomWorker",
         "max_model_len": 8300,

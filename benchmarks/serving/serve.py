@@ -3,21 +3,18 @@
 import importlib
 import json
 import os
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from serving import models
 from serving.engine import FORKS
+from serving.server import HOST, Server, flags
 
-HOST = "127.0.0.1"
 LOAD = {
     "dataset_name": "random", "num_prompts": 128, "max_concurrency": 32, "random_input_len": 1536,
     "random_output_len": 96, "random_range_ratio": 0.9, "temperature": 0,
@@ -27,13 +24,6 @@ LOAD = {
 }  # fmt: skip
 FIGURES = ["completed", "total_token_throughput", "output_throughput"]
 FIGURES += [f"{s}_{m}_ms" for m in ("ttft", "itl", "e2el") for s in ("median", "p99", "p100")]
-
-
-def _flags(options: dict[str, Any]) -> list[str]:
-    return [
-        f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
-        for name, value in options.items()
-    ]
 
 
 def _write_tokenizer(folder: Path, words: int) -> None:
@@ -47,30 +37,9 @@ def _write_tokenizer(folder: Path, words: int) -> None:
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
-@contextmanager
-def _server(environment: dict[str, str], options: dict[str, Any]) -> Iterator[Any]:
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
-    flags = _flags(
-        {k: v for k, v in options.items() if k != "model"} | {"host": HOST, "port": port}
-    )
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", options["model"], *flags]
-    command.append("--disable-uvicorn-access-log")
-    with subprocess.Popen(command, env=os.environ | environment, stdout=sys.stderr) as process:
-        try:
-            yield process, port
-        finally:
-            process.terminate()
-
-
-def _wait_until_ready(process: "subprocess.Popen[bytes]", port: int) -> None:
-    while process.poll() is None:
-        # vLLM holds the port from its start, but listens only once the model is ready.
-        with socket.socket() as probe:
-            if probe.connect_ex((HOST, port)) == 0:
-                return
-        time.sleep(0.2)
-    raise RuntimeError(f"vllm serve ended with status {process.returncode}")
+def _server(environment: dict[str, str], options: dict[str, Any]) -> Server:
+    words = ["vllm.entrypoints.cli.main", "serve", options["model"], "--disable-uvicorn-access-log"]
+    return Server(words + flags({k: v for k, v in options.items() if k != "model"}), environment)
 
 
 def _import_client() -> None:
@@ -85,10 +54,10 @@ def _load(model: str, port: int, seed: int) -> dict[str, object]:
     from vllm.entrypoints.cli.main import main
 
     with tempfile.TemporaryDirectory() as folder:
-        flags = LOAD | {"model": model, "host": HOST, "port": port, "seed": seed}
-        flags |= {"result_dir": folder, "result_filename": "result.json"}
+        options = LOAD | {"model": model, "host": HOST, "port": port, "seed": seed}
+        options |= {"result_dir": folder, "result_filename": "result.json"}
         switches = ["--ignore-eos", "--save-result", "--disable-tqdm"]
-        sys.argv = ["vllm", "bench", "serve", *_flags(flags), *switches]
+        sys.argv = ["vllm", "bench", "serve", *flags(options), *switches]
         main()
         result = json.loads(Path(folder, "result.json").read_text())
     if result["completed"] != LOAD["num_prompts"]:
@@ -109,10 +78,10 @@ def run(scratch: Path, model: str, rounds: int) -> Iterator[dict[str, object]]:
         client = stack.enter_context(ProcessPoolExecutor(1, FORKS))
         client.submit(_import_client).result()
         for server in servers.values():
-            _wait_until_ready(*server)
+            server.wait_until_ready()
         for turn in range(rounds):
             for way in sorted(ways, reverse=turn % 2 == 1):
                 cached = set(cache.rglob("*"))
-                figures = client.submit(_load, options["model"], servers[way][1], turn).result()
+                figures = client.submit(_load, options["model"], servers[way].port, turn).result()
                 figures["new_cache_files"] = len(set(cache.rglob("*")) - cached)
                 yield {"model": model, "round": turn, "way": way, **figures}

@@ -6,8 +6,9 @@ import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,20 +67,26 @@ def kernels_ms(llm: Any, phase: str, batch: int, tokens: int) -> dict[str, float
     return {name: us / 1e3 for name, us in spent_us.most_common(12)}
 
 
-def _race(engines: dict[str, Engine], cell: tuple[str, int, int]) -> dict[str, float]:
-    ways = list(engines)
+def race(timers: dict[str, Callable[..., float]], cell: tuple[str, int, int]) -> dict[str, Any]:
+    """Each timer is given the cell and a seed."""
+    ways = list(timers)
     times: dict[str, list[float]] = {way: [] for way in ways}
-    for engine in engines.values():
-        engine.submit(time_ms, *cell, MOST_ROUNDS).result()
+    for timer in timers.values():
+        timer(*cell, MOST_ROUNDS)
     end_s = time.monotonic() + CELL_S
     for turn in range(MOST_ROUNDS):
         if turn >= LEAST_ROUNDS and time.monotonic() > end_s:
             break
         # The GPU's clock depends on what ran before, so each way goes first in turn.
         for way in ways[turn % len(ways) :] + ways[: turn % len(ways)]:
-            times[way].append(engines[way].submit(time_ms, *cell, turn).result())
+            times[way].append(timers[way](*cell, turn))
+    shape = dict(zip(("phase", "batch", "tokens"), cell, strict=True))
     medians = {f"{way}_ms": round(statistics.median(times[way]), 3) for way in ways}
-    return {**medians, "rounds": len(times["stock"])}
+    return {**shape, **medians, "rounds": len(times["stock"])}
+
+
+def _time_in(engine: Engine, *arguments: object) -> float:
+    return engine.submit(time_ms, *arguments).result()
 
 
 def run(scratch: Path, model: str, dtype: str) -> Iterator[dict[str, object]]:
@@ -92,9 +99,8 @@ def run(scratch: Path, model: str, dtype: str) -> Iterator[dict[str, object]]:
             engine.started.result()
         lost = []
         for cell in CELLS:
-            times = _race(engines, cell)
-            shape = dict(zip(("phase", "batch", "tokens"), cell, strict=True))
-            yield {"model": model, "dtype": dtype, **shape, **times}
+            times = race({way: partial(_time_in, engine) for way, engine in engines.items()}, cell)
+            yield {"model": model, "dtype": dtype, **times}
             if times["wavetune_ms"] > times["stock_ms"]:
                 lost.append(cell)
         # Last, as the profiler slows all later launches.

@@ -1,4 +1,4 @@
-"""The figures of the vLLM plug-in."""
+"""The figures of the plug-ins for vLLM and SGLang."""
 
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
@@ -24,7 +24,8 @@ Lines = Iterable[Sequence[str]]
 
 
 def _model(row: Row) -> str:
-    return row["model"] + (", FP8" if row["dtype"] == "fp8" else "")
+    layers = f", {row['layers']} layers" if "layers" in row else ""
+    return row["model"] + layers + (", FP8" if row.get("dtype") == "fp8" else "")
 
 
 def _for_each_gpu(name: str, header: Sequence[str], lines: Callable[[list[Row]], Lines]) -> str:
@@ -33,17 +34,26 @@ def _for_each_gpu(name: str, header: Sequence[str], lines: Callable[[list[Row]],
     return table(["GPU", *header], rows) if rows else "Not measured."
 
 
-def steps() -> str:
+def steps(engine: str) -> str:
+    tuning = ["from tuning"] if engine == "vllm" else []
+
     def lines(rows: list[Row]) -> Lines:
         for row in rows:
-            stock, default, ours = (float(row[f"{w}_ms"]) for w in ("stock", "default", "wavetune"))
+            stock, ours = (float(row[f"{way}_ms"]) for way in WAYS)
             what = "first token" if row["phase"] == "prefill" else "decode step"
             size = f"{what}, {row['batch']} × {int(row['tokens']):,}"
-            gains = f"**{stock / ours:.3f}×**", f"{default / ours:.3f}×"
-            yield _model(row), size, f"{stock:.2f}", f"{ours:.2f}", *gains
+            tuned = (f"{float(row['default_ms']) / ours:.3f}×" for _ in tuning)
+            yield (
+                _model(row),
+                size,
+                f"{stock:.2f}",
+                f"{ours:.2f}",
+                f"**{stock / ours:.3f}×**",
+                *tuned,
+            )
 
-    header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain", "from tuning"]
-    return _for_each_gpu("vllm", header, lines)
+    header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain", *tuning]
+    return _for_each_gpu(engine, header, lines)
 
 
 def serve() -> str:
@@ -63,23 +73,28 @@ def serve() -> str:
     return "\n\n".join(tables) or "Not measured."
 
 
-def agreement() -> str:
+def agreement(engine: str, finer: str) -> str:
+    """`finer` is the dtype of the run that all ways are compared with."""
+    version = ["vLLM"] if engine == "vllm" else []
+
     def lines(rows: list[Row]) -> Lines:
         for row in rows:
             gaps = (
                 "failed" if row.get("error") else f"{row[f'{way}_mean']} / {row[f'{way}_most']}"
                 for way in ("triton", "wavetune")
             )
-            engine = row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled")
+            run = (
+                row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled") for _ in version
+            )
             ratio = f"{row['ratio']} ± {row['ratio_error']}" if row.get("ratio") else ""
-            errors = (row.get(f"{way}_from_fp16") for way in ("stock", "triton", "wavetune"))
-            from_fp16 = " / ".join(filter(None, errors))
-            yield engine, row["family"], row.get("positions", ""), *gaps, ratio, from_fp16
+            errors = (row.get(f"{way}_from_{finer}") for way in ("stock", "triton", "wavetune"))
+            from_finer = " / ".join(filter(None, errors))
+            yield *run, row["family"], row.get("positions", ""), *gaps, ratio, from_finer
 
-    header = ["vLLM", "model", "positions"]
+    header = [*version, "model", "positions"]
     header += ["Triton attention, mean / most", "WaveTune, mean / most"]
-    header += ["ratio of the means", "from fp16: stock / Triton attention / WaveTune"]
-    return _for_each_gpu("vllm_agreement", header, lines)
+    header += ["ratio of the means", f"from {finer}: stock / Triton attention / WaveTune"]
+    return _for_each_gpu(f"{engine}_agreement", header, lines)
 
 
 def headline() -> str:
