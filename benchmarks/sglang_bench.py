@@ -79,11 +79,11 @@ def agreements(scratch: Path, families: list[str]) -> Iterator[dict[str, object]
         jobs = {}
         for family in families:
             model = reference.write_random_model(folder := models.write_config(scratch, family))
-            start = partial(threads.submit, log_probabilities, folder)
+            served = partial(log_probabilities, folder)
             jobs[family] = {
-                "stock": start("", {}),
-                "triton": start("", {"attention_backend": "triton"}),
-                "wavetune": start("all", {}),
+                "stock": threads.submit(served, "", {}),
+                "triton": threads.submit(served, "", {"attention_backend": "triton"}),
+                "wavetune": threads.submit(served, "all", {}),
                 "fp32": threads.submit(reference.generate, model, agreement.ROUNDS),
             }
         for family, ways in jobs.items():

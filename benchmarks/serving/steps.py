@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -67,7 +67,7 @@ def kernels_ms(llm: Any, phase: str, batch: int, tokens: int) -> dict[str, float
     return {name: us / 1e3 for name, us in spent_us.most_common(12)}
 
 
-def race(timers: dict[str, Callable[..., float]], cell: tuple[str, int, int]) -> dict[str, Any]:
+def race(timers: Mapping[str, Callable[..., float]], cell: tuple[str, int, int]) -> dict[str, Any]:
     """Each timer is given the cell and a seed."""
     ways = list(timers)
     times: dict[str, list[float]] = {way: [] for way in ways}
