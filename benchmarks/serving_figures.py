@@ -35,24 +35,19 @@ def _for_each_gpu(name: str, header: Sequence[str], lines: Callable[[list[Row]],
 
 
 def steps(engine: str) -> str:
-    tuning = ["from tuning"] if engine == "vllm" else []
-
     def lines(rows: list[Row]) -> Lines:
         for row in rows:
             stock, ours = (float(row[f"{way}_ms"]) for way in WAYS)
             what = "first token" if row["phase"] == "prefill" else "decode step"
             size = f"{what}, {row['batch']} × {int(row['tokens']):,}"
-            tuned = (f"{float(row['default_ms']) / ours:.3f}×" for _ in tuning)
-            yield (
-                _model(row),
-                size,
-                f"{stock:.2f}",
-                f"{ours:.2f}",
-                f"**{stock / ours:.3f}×**",
-                *tuned,
-            )
+            line = [_model(row), size, f"{stock:.2f}", f"{ours:.2f}", f"**{stock / ours:.3f}×**"]
+            if engine == "vllm":
+                line.append(f"{float(row['default_ms']) / ours:.3f}×")
+            yield line
 
-    header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain", *tuning]
+    header = ["model", "sequences × tokens", "stock, ms", "WaveTune, ms", "gain"]
+    if engine == "vllm":
+        header.append("from tuning")
     return _for_each_gpu(engine, header, lines)
 
 
@@ -75,7 +70,6 @@ def serve() -> str:
 
 def agreement(engine: str, finer: str) -> str:
     """`finer` is the dtype of the run that all ways are compared with."""
-    version = ["vLLM"] if engine == "vllm" else []
 
     def lines(rows: list[Row]) -> Lines:
         for row in rows:
@@ -83,17 +77,18 @@ def agreement(engine: str, finer: str) -> str:
                 "failed" if row.get("error") else f"{row[f'{way}_mean']} / {row[f'{way}_most']}"
                 for way in ("triton", "wavetune")
             )
-            run = (
-                row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled") for _ in version
-            )
             ratio = f"{row['ratio']} ± {row['ratio_error']}" if row.get("ratio") else ""
             errors = (row.get(f"{way}_from_{finer}") for way in ("stock", "triton", "wavetune"))
             from_finer = " / ".join(filter(None, errors))
-            yield *run, row["family"], row.get("positions", ""), *gaps, ratio, from_finer
+            line = [row["family"], row.get("positions", ""), *gaps, ratio, from_finer]
+            if engine == "vllm":
+                line.insert(0, row["vllm"] + ("" if row["compiled"] == "1" else ", not compiled"))
+            yield line
 
-    header = [*version, "model", "positions"]
-    header += ["Triton attention, mean / most", "WaveTune, mean / most"]
+    header = ["model", "positions", "Triton attention, mean / most", "WaveTune, mean / most"]
     header += ["ratio of the means", f"from {finer}: stock / Triton attention / WaveTune"]
+    if engine == "vllm":
+        header.insert(0, "vLLM")
     return _for_each_gpu(f"{engine}_agreement", header, lines)
 
 

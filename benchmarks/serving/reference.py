@@ -9,9 +9,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from serving import agreement
+from wavetune._torch.scales import BLOCK_SIDE, FP8
 
 WEIGHTS = "model.safetensors"
-BLOCK, LARGEST_FP8 = 128, 448
 
 
 def write_random_model(folder: Path) -> Any:
@@ -29,11 +29,12 @@ def write_random_model(folder: Path) -> Any:
         model.save_pretrained(saved)
         weights = load_file(Path(saved, WEIGHTS))
     if hasattr(config, "quantization_config"):
+        split = -1, BLOCK_SIDE
         for name in [name for name in weights if name.endswith("_proj.weight")]:
-            blocks = weights[name].float().unflatten(1, (-1, BLOCK)).unflatten(0, (-1, BLOCK))
-            scales = weights[f"{name}_scale_inv"] = blocks.abs().amax((1, 3)) / LARGEST_FP8
+            blocks = weights[name].float().unflatten(1, split).unflatten(0, split)
+            scales = weights[f"{name}_scale_inv"] = blocks.abs().amax((1, 3)) / torch.finfo(FP8).max
             scaled = (blocks / scales[:, None, :, None]).view(weights[name].shape)
-            weights[name] = scaled.to(torch.float8_e4m3fn)
+            weights[name] = scaled.to(FP8)
     save_file(weights, folder / WEIGHTS)
     return model
 
